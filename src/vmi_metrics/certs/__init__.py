@@ -1,0 +1,1 @@
+"""Keys, certificates, rotation and TLS contexts. Knows no Kubernetes."""
