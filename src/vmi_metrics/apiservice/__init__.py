@@ -1,0 +1,1 @@
+"""How to be a Kubernetes extension API server. Knows no VM."""

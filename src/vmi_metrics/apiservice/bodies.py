@@ -1,0 +1,62 @@
+"""Reads HTTP bodies without trusting their size."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator
+
+import aiohttp
+
+MIB = 1024 * 1024
+_PIECE_BYTES = 120 * 1024  # Small enough to stay in the CPU's cache and out of mmap.
+_PIECES_PER_TURN = 16
+
+
+class BodyError(Exception):
+    pass
+
+
+# What a peer that is down, slow or talking rubbish can raise.
+TRANSFER_ERRORS = (aiohttp.ClientError, OSError, TimeoutError, BodyError)
+
+
+async def pieces(response: aiohttp.ClientResponse, limit_bytes: int) -> AsyncIterator[bytes]:
+    """The body, inflated, in small pieces. The session must have `auto_decompress` off."""
+    is_gzip = response.headers.get("Content-Encoding") == "gzip"
+    total_bytes = count = 0
+    async for piece in _inflated(response) if is_gzip else response.content.iter_any():
+        total_bytes += len(piece)
+        if total_bytes > limit_bytes:
+            raise BodyError(f"the reply is larger than the limit of {limit_bytes // MIB} MiB")
+        yield piece
+        count += 1
+        if count % _PIECES_PER_TURN == 0:
+            await asyncio.sleep(0)  # A flood must not keep other work waiting.
+
+
+async def read(response: aiohttp.ClientResponse, limit_bytes: int) -> bytes:
+    return b"".join([piece async for piece in pieces(response, limit_bytes)])
+
+
+async def excerpt(response: aiohttp.ClientResponse) -> str:
+    """The start of an error reply, to quote in a message."""
+    async for piece in pieces(response, MIB * 64):
+        return " ".join(piece[:300].decode(errors="replace").split())
+    return "no body"
+
+
+async def _inflated(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    inflater = zlib.decompressobj(wbits=31)
+    async for compressed in response.content.iter_any():
+        is_drained = False
+        while not is_drained:
+            try:
+                piece = inflater.decompress(compressed, _PIECE_BYTES)
+            except zlib.error as error:
+                raise BodyError(f"the reply is not valid gzip: {error}") from error
+            if inflater.unused_data:
+                raise BodyError("the reply goes on after the end of its gzip stream")
+            compressed = inflater.unconsumed_tail
+            is_drained = not compressed and len(piece) < _PIECE_BYTES
+            yield piece
+    if not inflater.eof:
+        raise BodyError("the reply is truncated")

@@ -1,0 +1,98 @@
+"""Assembles an extension API server from its parts and runs it until told to stop."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from vmi_metrics.apiservice import api_services, authentication, listening, serving_files
+from vmi_metrics.apiservice.authorization import Authorizer
+from vmi_metrics.apiservice.ca_publisher import CaPublisher
+from vmi_metrics.apiservice.documents import Documents
+from vmi_metrics.apiservice.kube import objects
+from vmi_metrics.apiservice.kube.client import KubeClient
+from vmi_metrics.apiservice.kube.watch import Watch
+from vmi_metrics.apiservice.resources import ApiVersion
+from vmi_metrics.apiservice.routing import Router
+from vmi_metrics.apiservice.server import ApiServer
+from vmi_metrics.apiservice.serving_secret import ServingSecret
+from vmi_metrics.certs.contexts import ReloadingListener
+
+log = logging.getLogger(__name__)
+
+DRAIN_SECONDS = 5.0  # Time for the Service's endpoints to forget this replica.
+
+
+class ExtensionServer:
+    def __init__(
+        self,
+        client: KubeClient,
+        service: api_services.Service,
+        versions: Sequence[ApiVersion],
+        files: serving_files.CertificateFiles | None,
+        why_not_ready: Callable[[], str | None],
+    ) -> None:
+        """Without `files`, the server makes its own certificates and keeps them in a Secret."""
+        self.listener = ReloadingListener()
+        self._client = client
+        self._why_product_not_ready = why_not_ready
+        self._was_ready = False
+        self._authenticator = authentication.Authenticator(self.listener)
+        self._publisher = CaPublisher(
+            client,
+            service,
+            {each.api_service_name for each in versions},
+            serving_files.FORMER_CA_STAYS_SECONDS if files else 0.0,
+        )
+        self.watches: list[Watch[Any]] = [
+            Watch(client, authentication.CONFIG_MAP, self._authenticator.configure),
+            Watch(client, api_services.COLLECTION, self._publisher.apply),
+        ]
+        self._certificates: serving_files.ServingFiles | ServingSecret
+        if files:
+            self._certificates = serving_files.ServingFiles(files, self.listener, self._publisher)
+        else:
+            self._certificates = ServingSecret(client, service, self.listener, self._publisher)
+            secret = objects.named("secrets", service.namespace, service.secret_name)
+            self.watches.append(Watch(client, secret, self._certificates.apply))
+        self.api = ApiServer(
+            name=str(service),
+            router=Router(versions),
+            documents=Documents(versions, self._publisher.is_owned_by_another),
+            authenticator=self._authenticator,
+            authorizer=Authorizer(client),
+            why_not_ready=self.why_not_ready,
+        )
+
+    async def prepare(self) -> None:
+        """Loads what no handshake can do without. Raises OperatorError if it cannot."""
+        async for _path, page in authentication.CONFIG_MAP.pages(self._client):
+            for raw in page.items or ():
+                self._authenticator.configure(("", ""), objects.whole(raw))
+        await self._certificates.start()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for part in (*self.watches, self._publisher, self._certificates):
+                tasks.create_task(part.run())
+
+    def serving(self, bound: socket.socket) -> AbstractAsyncContextManager[None]:
+        return listening.serving(self.api.handle, bound, self.listener.context)
+
+    def why_not_ready(self) -> str | None:
+        """Once ready, always ready: a replica that left would take the cluster's API with it."""
+        if self._was_ready:
+            return None
+        waiting = (each.why_not_listed() for each in self.watches)
+        reason = next(filter(None, waiting), None) or self._why_product_not_ready()
+        if reason is None:
+            self._was_ready = True
+            log.info("ready")
+        return reason
+
+    async def drain(self) -> None:
+        self.api.is_draining = True
+        log.info("draining for %g s", DRAIN_SECONDS)
+        await asyncio.sleep(DRAIN_SECONDS)

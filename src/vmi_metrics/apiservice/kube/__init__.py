@@ -1,0 +1,1 @@
+"""The Kubernetes client and the one list-and-watch loop."""

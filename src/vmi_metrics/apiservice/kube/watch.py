@@ -1,0 +1,185 @@
+"""The list-and-watch loop: paged lists, bookmarks, relists, backoff and a limit on silence."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Generic
+
+import aiohttp
+import msgspec
+
+from vmi_metrics.apiservice import bodies
+from vmi_metrics.apiservice.kube import objects
+from vmi_metrics.apiservice.kube.client import KubeClient, KubeError
+from vmi_metrics.apiservice.kube.objects import Collection, Key, Record
+from vmi_metrics.apiservice.troubles import OperatorError, Troubles, describe
+
+log = logging.getLogger(__name__)
+
+_MAX_EVENT_BYTES = 16 * bodies.MIB
+_OBJECTS_PER_TURN = 50
+# Gone: the version was compacted. Not found: the CRD was removed. Timeout: the version is from
+# the future, as after etcd was restored.
+_RELIST_CODES = frozenset({410, 404, 504})
+
+
+@dataclass(frozen=True)
+class Pacing:
+    silence_seconds: float = 70.0  # The API server sends a bookmark every minute.
+    first_retry_seconds: float = 0.2
+    longest_retry_seconds: float = 5.0
+    healthy_after_seconds: float = 2.0
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Failure(msgspec.Struct):
+    code: int = 500
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class Watch(Generic[Record]):
+    """Calls `apply(key, record)` for each object, and `apply(key, None)` when it goes."""
+
+    def __init__(
+        self,
+        client: KubeClient,
+        collection: Collection[Record],
+        apply: Callable[[Key, Record | None], None],
+        pacing: Pacing | None = None,
+    ) -> None:
+        self.name = str(collection)
+        self.listed = asyncio.Event()  # Set after the first complete list, for good.
+        self.error: str | None = None
+        self.restarts = 0
+        self._client = client
+        self._collection = collection
+        self._apply = apply
+        self._pacing = pacing or Pacing()
+        self._keys: set[Key] = set()
+        self._path: str | None = None  # None while a list is needed.
+        self._version = ""
+        self._troubles = Troubles(log)
+
+    def why_not_listed(self) -> str | None:
+        if self.listed.is_set():
+            return None
+        cause = f": {self.error}" if self.error else ""
+        return f"the watch of {self.name} has not listed yet{cause}"
+
+    async def run(self) -> None:
+        retry_seconds = self._pacing.first_retry_seconds
+        while True:
+            started_at = time.monotonic()
+            try:
+                if self._path is None:
+                    await self._list()
+                    started_at = time.monotonic()
+                if self._path is not None:
+                    await self._follow(self._path)
+            except OperatorError as error:
+                self._note(error)
+            if time.monotonic() - started_at > self._pacing.healthy_after_seconds:
+                retry_seconds = self._pacing.first_retry_seconds
+            await asyncio.sleep(retry_seconds * random.uniform(0.75, 1))
+            retry_seconds = min(2 * retry_seconds, self._pacing.longest_retry_seconds)
+
+    async def _list(self) -> None:
+        seen: set[Key] = set()
+        listed_path = None
+        async for path, page in self._collection.pages(self._client):
+            listed_path, self._version = path, page.metadata.version
+            for count, raw in enumerate(page.items or (), start=1):
+                seen.add(self._put(objects.identify(raw), raw))
+                if count % _OBJECTS_PER_TURN == 0:
+                    await asyncio.sleep(0)
+        for key in self._keys - seen:
+            self._remove(key)
+        self._path = listed_path
+        self.listed.set()
+        if listed_path is None:
+            self._recover()
+
+    async def _follow(self, path: str) -> None:
+        life_seconds = random.randint(300, 600)
+        params = {
+            **self._collection.params,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(life_seconds),
+        }
+        deadline = aiohttp.ClientTimeout(
+            total=life_seconds + 30, connect=10, sock_read=self._pacing.silence_seconds
+        )
+        try:
+            async with self._client.open("GET", path, params, deadline=deadline) as response:
+                self._recover()
+                async for line in _lines(response):
+                    self._handle(_EVENT.decode(line))
+        except KubeError as error:
+            if isinstance(error.__cause__, bodies.BodyError | msgspec.DecodeError):
+                self._path = None  # Resuming would meet the same event again.
+            raise
+        finally:
+            self.restarts += 1
+
+    def _handle(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            code = msgspec.json.decode(event.object, type=_Failure).code
+            raise KubeError.from_reply(code, bytes(event.object))
+        identity = objects.identify(event.object)
+        if event.type == "DELETED":
+            self._remove((identity.namespace, identity.name))
+        elif event.type != "BOOKMARK":
+            self._put(identity, event.object)
+        self._version = identity.resource_version
+
+    def _put(self, identity: objects.Identity, raw: msgspec.Raw) -> Key:
+        key = (identity.namespace, identity.name)
+        record = None
+        try:
+            record = self._collection.reduce(raw)
+            self._troubles.clear(key)
+        except ValueError as error:
+            message = f"ignoring {'/'.join(key)} among the {self.name}: {describe(error)}"
+            self._troubles.report(key, message)
+        self._keys.add(key)
+        self._apply(key, record)
+        return key
+
+    def _remove(self, key: Key) -> None:
+        self._keys.discard(key)
+        self._troubles.clear(key)
+        self._apply(key, None)
+
+    def _note(self, error: OperatorError) -> None:
+        code = error.code if isinstance(error, KubeError) else 0
+        if code in _RELIST_CODES:
+            self._path = None
+        if code not in {404, 410}:
+            self.error = str(error)
+            self._troubles.report(None, f"cannot watch {self.name}: {error}", kind=code)
+
+    def _recover(self) -> None:
+        self.error = None
+        self._troubles.clear(None, f"watching {self.name} again")
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    rest = b""
+    async for chunk in response.content.iter_any():
+        *lines, rest = (rest + chunk).split(b"\n")
+        if len(rest) > _MAX_EVENT_BYTES:
+            raise bodies.BodyError("a watch event is too large")
+        for line in filter(None, lines):
+            yield line
+        await asyncio.sleep(0)

@@ -1,0 +1,74 @@
+"""Opens a port and serves HTTP on it, within limits."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from vmi_metrics.apiservice.troubles import OperatorError, describe
+
+log = logging.getLogger(__name__)
+
+# The front proxy sends each of a user's groups as a header of its own.
+MAX_HEADERS = 2048
+MAX_HEADER_BYTES = 16 * 1024
+MAX_REQUEST_LINE_BYTES = 256 * 1024  # The longest selector, percent-encoded.
+_IDLE_SECONDS = 120.0  # Longer than the aggregator keeps an idle connection.
+_HANDSHAKE_DEADLINE_SECONDS = 10.0
+_SHUTDOWN_DEADLINE_SECONDS = 10.0
+
+
+def bind(address: str | None, port: int, flag: str) -> socket.socket:
+    """Without an address: every address of both families, or of IPv4 where there is no IPv6."""
+    try:
+        if address in {None, "::"} and socket.has_dualstack_ipv6():
+            return socket.create_server(("::", port), family=socket.AF_INET6, dualstack_ipv6=True)
+        family = socket.AF_INET6 if address and ":" in address else socket.AF_INET
+        return socket.create_server((address or "0.0.0.0", port), family=family)
+    except OSError as error:
+        raise OperatorError(
+            f"cannot listen on port {port} ({describe(error)}): change {flag} or --bind-address"
+        ) from error
+
+
+@asynccontextmanager
+async def serving(
+    handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+    bound: socket.socket,
+    tls: ssl.SSLContext | None,
+) -> AsyncIterator[None]:
+    """On the way out, stops accepting and lets requests in flight finish."""
+    log.addFilter(_is_our_fault)
+    server = web.Server(
+        handle,
+        logger=log,
+        access_log=None,
+        max_headers=MAX_HEADERS,
+        max_field_size=MAX_HEADER_BYTES,
+        max_line_size=MAX_REQUEST_LINE_BYTES,
+        keepalive_timeout=_IDLE_SECONDS,
+        auto_decompress=False,
+    )
+    listener = await asyncio.get_running_loop().create_server(
+        server,
+        sock=bound,
+        backlog=1024,
+        ssl=tls,
+        ssl_handshake_timeout=_HANDSHAKE_DEADLINE_SECONDS if tls else None,
+    )
+    try:
+        yield
+    finally:
+        listener.close()
+        server.pre_shutdown()
+        await server.shutdown(_SHUTDOWN_DEADLINE_SECONDS)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A malformed request gets its 400; it need not put a traceback in the log."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

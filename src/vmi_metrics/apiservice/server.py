@@ -1,0 +1,100 @@
+"""Answers one request: health, then who is calling, then whether they may, then the API."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable
+
+from aiohttp import web
+
+from vmi_metrics.apiservice import routing
+from vmi_metrics.apiservice.authentication import Authenticator
+from vmi_metrics.apiservice.authorization import Authorizer
+from vmi_metrics.apiservice.documents import Documents
+from vmi_metrics.apiservice.wire.status import StatusError
+
+log = logging.getLogger(__name__)
+
+MAX_REQUESTS_IN_FLIGHT = 400
+# Lets `register` tell our answer from the former owner's.
+SERVED_BY_HEADER = "X-Served-By"
+_NOT_HEADER_TEXT = re.compile(r'[^ -~]|["\\]')
+
+
+class ApiServer:
+    def __init__(
+        self,
+        *,
+        name: str,
+        router: routing.Router,
+        documents: Documents,
+        authenticator: Authenticator,
+        authorizer: Authorizer,
+        why_not_ready: Callable[[], str | None],
+    ) -> None:
+        self.is_draining = False
+        self.requests: Counter[tuple[str, int]] = Counter()  # By API group and status code.
+        self._headers = {"Content-Type": "application/json", SERVED_BY_HEADER: name}
+        self._router = router
+        self._documents = documents
+        self._authenticator = authenticator
+        self._authorizer = authorizer
+        self._why_not_ready = why_not_ready
+        self._in_flight = 0
+
+    async def handle(self, request: web.BaseRequest) -> web.Response:
+        route = self._router.find(request.path)
+        try:
+            response = await self._serve(request, route) if route else self._describe(request)
+        except StatusError as error:
+            response = self._refuse(error)
+        except Exception:
+            log.exception("failed to answer %r", request.path[:200])
+            response = self._refuse(StatusError(500, "a fault in the adapter; see its log"))
+        self.requests[route.access.group if route else "other", response.status] += 1
+        # Both send the caller through a new handshake: to another replica, or with another CA.
+        if self.is_draining or response.status == 401:
+            response.force_close()
+        return response
+
+    async def _serve(self, request: web.BaseRequest, route: routing.Route) -> web.Response:
+        user = self._authenticator.user(request)
+        _require_read(request)
+        if self._in_flight >= MAX_REQUESTS_IN_FLIGHT:
+            raise StatusError(429, f"{MAX_REQUESTS_IN_FLIGHT} requests are in flight; try again")
+        self._in_flight += 1
+        try:
+            await self._authorizer.check(user, route.access)
+            query = routing.read_query(route, request.query, request.headers.get("Accept", ""))
+            reply = await route.resource.handle(query)
+        finally:
+            self._in_flight -= 1
+        response = web.Response(body=reply.body, headers=self._headers)
+        for warning in reply.warnings:
+            text = _NOT_HEADER_TEXT.sub("'", warning[:500])
+            response.headers.add("Warning", f'299 - "{text}"')
+        return response
+
+    def _describe(self, request: web.BaseRequest) -> web.Response:
+        if request.path in {"/livez", "/healthz"}:
+            return web.Response(text="ok\n")
+        if request.path == "/readyz":
+            reason = "shutting down" if self.is_draining else self._why_not_ready()
+            return web.Response(status=503 if reason else 200, text=f"{reason or 'ok'}\n")
+        # No review here: the aggregator fetches these as users that belong to no group.
+        self._authenticator.check_proxy(request)
+        response = self._documents.answer(request)
+        if response is None:
+            raise StatusError(404, f"nothing is served at {request.path[:200]!r}")
+        _require_read(request)
+        response.headers[SERVED_BY_HEADER] = self._headers[SERVED_BY_HEADER]
+        return response
+
+    def _refuse(self, error: StatusError) -> web.Response:
+        extra = {405: {"Allow": "GET, HEAD"}, 429: {"Retry-After": "1"}}.get(error.code, {})
+        return web.Response(status=error.code, body=error.encode(), headers=self._headers | extra)
+
+
+def _require_read(request: web.BaseRequest) -> None:
+    if request.method not in {"GET", "HEAD"}:
+        raise StatusError(405, "metrics are read-only: only get and list are supported")

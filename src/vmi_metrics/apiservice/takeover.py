@@ -1,0 +1,119 @@
+"""An APIService as we write it, and the record on it of whose it was before."""
+
+import base64
+from dataclasses import dataclass
+
+import msgspec
+
+from vmi_metrics.apiservice import api_services
+from vmi_metrics.apiservice.api_services import Service
+from vmi_metrics.apiservice.kube.client import Json
+from vmi_metrics.apiservice.troubles import OperatorError
+
+SAVED_ANNOTATION = "vmi-metrics-adapter/former-owner"
+_FORMAT_VERSION = 1
+# Each makes a controller overwrite `caBundle` with the former owner's CA.
+_CA_INJECTION_PREFIXES = (
+    "cert-manager.io/inject-",
+    "certmanager.k8s.io/inject-",
+    "service.beta.openshift.io/inject-cabundle",
+    "service.alpha.openshift.io/inject-cabundle",
+)
+
+
+class Saved(msgspec.Struct):
+    """Stored in clusters, so every later release must read it."""
+
+    version: int
+    spec: Json
+    annotations: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    service: Service
+    port: int
+    ca_pem: bytes
+
+
+def new(name: str, endpoint: Endpoint) -> Json:
+    version, _, group = name.partition(".")
+    spec = {"group": group, "version": version, "groupPriorityMinimum": 100, "versionPriority": 100}
+    return {
+        "apiVersion": "apiregistration.k8s.io/v1",
+        "kind": "APIService",
+        "metadata": {"name": name},
+        "spec": _pointed(spec, endpoint),
+    }
+
+
+def claimed(current: Json, endpoint: Endpoint) -> Json:
+    """`current`, pointing at us. What is already ours keeps what it saved."""
+    annotations = annotations_of(current)
+    if api_services.owner(current) != endpoint.service:
+        moved = {
+            key: value
+            for key, value in annotations.items()
+            if key.startswith(_CA_INJECTION_PREFIXES)
+        }
+        if SAVED_ANNOTATION in annotations and not was_reverted(current):
+            moved[SAVED_ANNOTATION] = annotations[SAVED_ANNOTATION]  # Another installation's.
+        annotations = {key: value for key, value in annotations.items() if key not in moved}
+        record = Saved(_FORMAT_VERSION, current["spec"], moved)
+        annotations[SAVED_ANNOTATION] = msgspec.json.encode(record).decode()
+    return rewritten(current, _pointed(current["spec"], endpoint), annotations)
+
+
+def restored(current: Json) -> Json | None:
+    """`current` as it was before the takeover; None if there was none."""
+    record = saved(current)
+    if record is None:
+        return None
+    kept = {key: value for key, value in annotations_of(current).items() if key != SAVED_ANNOTATION}
+    return rewritten(current, record.spec, kept | record.annotations)
+
+
+def saved(current: Json) -> Saved | None:
+    text = annotations_of(current).get(SAVED_ANNOTATION)
+    if text is None:
+        return None
+    try:
+        record = msgspec.json.decode(text, type=Saved)
+        if record.version != _FORMAT_VERSION:
+            raise ValueError(f"format {record.version} needs a newer vmi-metrics-adapter")
+    except ValueError as error:
+        raise OperatorError(
+            f"cannot read the annotation {SAVED_ANNOTATION} of {current['metadata']['name']} "
+            f"({error}): apply the former owner's APIService manifest again instead"
+        ) from error
+    return record
+
+
+def was_reverted(current: Json) -> bool:
+    """Whether the former owner has taken it back, leaving our annotation behind."""
+    try:
+        record = saved(current)
+    except OperatorError:
+        return False
+    return bool(record and api_services.owner({"spec": record.spec}) == api_services.owner(current))
+
+
+def annotations_of(api_service: Json) -> dict[str, str]:
+    return dict(api_service["metadata"].get("annotations") or {})
+
+
+def rewritten(current: Json, spec: Json, annotations: dict[str, str]) -> Json:
+    """Keeps the `resourceVersion`, so the update fails if anyone else wrote meanwhile."""
+    return {
+        **current,
+        "metadata": {**current["metadata"], "annotations": annotations},
+        "spec": spec,
+    }
+
+
+def _pointed(spec: Json, endpoint: Endpoint) -> Json:
+    service = endpoint.service
+    return {key: value for key, value in spec.items() if key != "insecureSkipTLSVerify"} | {
+        "service": {"namespace": service.namespace, "name": service.name, "port": endpoint.port},
+        "caBundle": base64.b64encode(endpoint.ca_pem).decode(),
+    }

@@ -1,0 +1,1 @@
+"""Kubernetes' text and JSON formats. No I/O."""

@@ -1,0 +1,35 @@
+"""The Status object, which is how a Kubernetes API says no."""
+
+import msgspec
+
+_REASONS = {
+    400: "BadRequest",
+    401: "Unauthorized",
+    403: "Forbidden",
+    404: "NotFound",
+    405: "MethodNotAllowed",
+    429: "TooManyRequests",
+    500: "InternalError",
+    503: "ServiceUnavailable",
+}
+
+
+class StatusError(Exception):
+    """Raise this to answer a request with a Status. Callers see the message unchanged."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(
+            {
+                "kind": "Status",
+                "apiVersion": "v1",
+                "metadata": {},
+                "status": "Failure",
+                "message": str(self).encode(errors="backslashreplace").decode(),
+                "reason": _REASONS[self.code],
+                "code": self.code,
+            }
+        )
