@@ -1,0 +1,1 @@
+"""Scrape text to samples to rates to usage, or the reason there is none. No I/O, no clock."""

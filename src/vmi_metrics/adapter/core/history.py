@@ -1,0 +1,151 @@
+"""The recent samples of one hosting pod, and the rate that they give."""
+
+import msgspec
+
+from vmi_metrics.adapter.core import windows
+from vmi_metrics.adapter.core.readings import Reading
+from vmi_metrics.adapter.core.units import Unit
+
+# The kernel accounts CPU time in ticks. Without this allowance an idle guest never looks steady.
+_TICK_SECONDS = 0.01
+
+
+class Moment(msgspec.Struct, frozen=True, gc=False):
+    monotonic: float  # For spans and ages.
+    epoch: float  # For timestamps only.
+
+
+class Rate(msgspec.Struct, frozen=True, gc=False, kw_only=True):
+    end: Moment
+    window_seconds: float
+    vcpus: int
+    cores: float
+    steal_cores: float | None  # None where the release does not report it.
+    load: float  # From 0 to 1.
+
+
+class Memory(msgspec.Struct, frozen=True, gc=False):
+    used_bytes: int
+    total_bytes: int | None  # None where the guest reports nothing, and `used` is QEMU's RSS.
+
+
+class _Cohort(msgspec.Struct, gc=False):
+    """vCPUs first seen in the same scrape. Their counters are summed, oldest sample first."""
+
+    ids: tuple[int, ...]
+    times: list[float] = []
+    busy_seconds: list[float] = []
+    delay_seconds: list[float | None] = []
+
+    def add(self, at: float, reading: Reading, unit: Unit, oldest_kept: float) -> None:
+        delays = [reading.delay_seconds[each] for each in self.ids if each in reading.delay_seconds]
+        delay = sum(delays) if len(delays) == len(self.ids) else None
+        if delay is not None and self.times and delay < (self.delay_seconds[-1] or 0):
+            self.delay_seconds = [None] * len(self.times)
+        self.times.append(at)
+        self.busy_seconds.append(
+            sum([reading.busy[each] for each in self.ids]) * unit.seconds_per_count
+        )
+        self.delay_seconds.append(delay)
+        while self.times[0] < oldest_kept:
+            del self.times[0], self.busy_seconds[0], self.delay_seconds[0]
+
+
+class History:
+    __slots__ = ("_busy", "_cohorts", "_truncated_at", "_unit", "memory", "newest")
+
+    def __init__(self) -> None:
+        self.newest: Moment | None = None
+        self.memory: Memory | None = None
+        self._busy: dict[int, float] = {}
+        self._cohorts: list[_Cohort] = []
+        self._unit: Unit | None = None
+        self._truncated_at: float | None = None
+
+    def add(
+        self, moment: Moment, reading: Reading, unit: Unit, vmi_vcpus: int, timing: windows.Timing
+    ) -> None:
+        if self.newest and moment.monotonic <= self.newest.monotonic:
+            return
+        oldest_kept = moment.monotonic - timing.longest_span_seconds
+        if not self._continues(reading, unit, oldest_kept):
+            self._busy, self._cohorts, self._truncated_at = {}, [], None
+        if reading.busy.keys() != self._busy.keys() and not self._regroup(reading, vmi_vcpus):
+            return
+        for cohort in self._cohorts:
+            cohort.add(moment.monotonic, reading, unit, oldest_kept)
+        if unit.is_truncated:
+            self._truncated_at = moment.monotonic
+        self.newest, self.memory = moment, _memory(reading)
+        self._busy, self._unit = reading.busy, unit
+
+    def rate(self, timing: windows.Timing, *, counts_steal: bool) -> Rate | None:
+        """None until some vCPU has two samples far enough apart."""
+        vcpus, cores, window_seconds = 0, 0.0, 0.0
+        steal: float | None = 0.0
+        for cohort in self._cohorts:
+            start = self._choose_start(cohort, timing, counts_steal)
+            if start is None:
+                continue
+            span = cohort.times[-1] - cohort.times[start]
+            vcpus, window_seconds = vcpus + len(cohort.ids), max(window_seconds, span)
+            cores += min(
+                (cohort.busy_seconds[-1] - cohort.busy_seconds[start]) / span, len(cohort.ids)
+            )
+            first, last = cohort.delay_seconds[start], cohort.delay_seconds[-1]
+            if steal is None or first is None or last is None or last < first:
+                steal = None
+            else:
+                steal += min((last - first) / span, len(cohort.ids))
+        if not vcpus or self.newest is None:
+            return None
+        busy = cores + steal if counts_steal and steal else cores
+        return Rate(
+            end=self.newest,
+            window_seconds=window_seconds,
+            vcpus=vcpus,
+            cores=cores,
+            steal_cores=steal,
+            load=min(busy / vcpus, 1.0),
+        )
+
+    def _continues(self, reading: Reading, unit: Unit, oldest_kept: float) -> bool:
+        if self.newest is None or self._unit is None or self.newest.monotonic < oldest_kept:
+            return False
+        return unit.seconds_per_count == self._unit.seconds_per_count and all(
+            reading.busy.get(vcpu_id, before) >= before for vcpu_id, before in self._busy.items()
+        )
+
+    def _regroup(self, reading: Reading, vmi_vcpus: int) -> bool:
+        """Follows a hot-plug or an unplug. False if the page merely lost some of the VM's lines."""
+        if self._busy.keys() - reading.busy.keys() and len(reading.busy) != vmi_vcpus:
+            return False
+        self._cohorts = [each for each in self._cohorts if reading.busy.keys() >= set(each.ids)]
+        known = {vcpu_id for cohort in self._cohorts for vcpu_id in cohort.ids}
+        if new_ids := tuple(reading.busy.keys() - known):
+            self._cohorts.append(_Cohort(new_ids))
+        return True
+
+    def _choose_start(
+        self, cohort: _Cohort, timing: windows.Timing, counts_steal: bool
+    ) -> int | None:
+        totals = cohort.busy_seconds
+        if counts_steal and None not in cohort.delay_seconds:
+            pairs = zip(totals, cohort.delay_seconds, strict=True)
+            totals = [busy + (delay or 0.0) for busy, delay in pairs]
+        is_truncated = self._truncated_at is not None and self._truncated_at >= cohort.times[0]
+        truncation_seconds = 1.0 if is_truncated else 0.0
+        return windows.choose_start(
+            cohort.times,
+            totals,
+            sample_age_seconds=timing.sample_age_seconds,
+            total_error_seconds=len(cohort.ids) * (truncation_seconds + _TICK_SECONDS),
+            shortest_span_seconds=timing.shortest_span_seconds(truncation_seconds),
+        )
+
+
+def _memory(reading: Reading) -> Memory | None:
+    available, usable = reading.available_bytes, reading.usable_bytes
+    if available and usable is not None and usable <= available:
+        return Memory(int(available - usable), int(available))
+    return None if reading.resident_bytes is None else Memory(int(reading.resident_bytes), None)

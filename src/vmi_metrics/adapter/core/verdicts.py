@@ -1,0 +1,140 @@
+"""Decides what is served for a VM and for each of its pods, or why nothing is."""
+
+import math
+from collections.abc import Iterable
+from enum import StrEnum
+
+import msgspec
+
+from vmi_metrics.adapter.core.history import History, Memory, Moment, Rate
+from vmi_metrics.adapter.core.records import Pod, Policy, Vmi
+from vmi_metrics.adapter.core.windows import Timing
+
+
+class Missing(StrEnum):
+    """Why there is no value. Unknown is never zero."""
+
+    NOT_SYNCED = "NotSynced"
+    NO_VMI = "NoVMI"
+    NOT_RUNNING = "NotRunning"
+    NO_HOSTING_POD = "NoHostingPod"
+    NO_SAMPLES = "NoSamples"
+    TOO_FEW_SAMPLES = "TooFewSamples"
+    STALE = "Stale"
+    WARMING_UP = "WarmingUp"
+    NOT_HOSTING = "NotHosting"
+
+    @property
+    def explanation(self) -> str:
+        return _EXPLANATIONS[self]
+
+
+_EXPLANATIONS = {
+    Missing.NOT_SYNCED: "the adapter has not finished listing the cluster's objects",
+    Missing.NO_VMI: "no known VMI owns the pod",
+    Missing.NOT_RUNNING: "the VMI is not running",
+    Missing.NO_HOSTING_POD: "no launcher pod of the VMI is Running on its node",
+    Missing.NO_SAMPLES: "virt-handler on its node has given no vCPU sample for it yet",
+    Missing.TOO_FEW_SAMPLES: "a rate needs two samples, and the second is still to come",
+    Missing.STALE: "its newest sample is stale: virt-handler on its node no longer reports it",
+    Missing.WARMING_UP: "it is still warming up",
+    Missing.NOT_HOSTING: "the pod does not host its VMI",
+}
+
+
+class Value(msgspec.Struct, frozen=True, gc=False):
+    rate: Rate
+    memory: Memory | None
+    expires_at: float  # Monotonic.
+
+    @property
+    def guest_percent(self) -> float:
+        return 100 * self.rate.load
+
+    @property
+    def steal_percent(self) -> float | None:
+        steal_cores = self.rate.steal_cores
+        return None if steal_cores is None else 100 * steal_cores / self.rate.vcpus
+
+    @property
+    def memory_percent(self) -> float | None:
+        if self.memory is None or not self.memory.total_bytes:
+            return None
+        return 100 * self.memory.used_bytes / self.memory.total_bytes
+
+
+def hosting_pod(vmi: Vmi, owned_pods: Iterable[Pod]) -> Pod | None:
+    candidates = [
+        pod
+        for pod in owned_pods
+        if pod.phase == "Running" and pod.node == vmi.node and not pod.is_provisioning
+    ]
+    if vmi.has_ended or not candidates:
+        return None
+    return max(candidates, key=lambda pod: (pod.created_at, pod.key))
+
+
+def judge_guest(
+    vmi: Vmi, history: History | None, policy: Policy, timing: Timing, now: Moment
+) -> Value | Missing:
+    """`history` is the hosting pod's, and None if there is no such pod."""
+    if history is None or history.newest is None:
+        if vmi.phase != "Running":
+            return Missing.NOT_RUNNING
+        return Missing.NO_HOSTING_POD if history is None else Missing.NO_SAMPLES
+    expires_at = history.newest.monotonic + timing.window_seconds
+    if now.monotonic > expires_at:
+        return Missing.STALE
+    if policy.warm_up_seconds and _age_seconds(vmi, now) < policy.warm_up_seconds:
+        return Missing.WARMING_UP
+    rate = history.rate(timing, counts_steal=policy.counts_steal)
+    return Value(rate, history.memory, expires_at) if rate else Missing.TOO_FEW_SAMPLES
+
+
+def zero_beside(host: Pod, hosted: Value) -> Value | Missing:
+    """For a member whose guest runs in another pod, so that the guest counts once.
+
+    While the HPA sets the hosting pod aside, a zero would be all it sees of the guest, and the
+    group would shrink during a drain.
+    """
+    rate = hosted.rate
+    # The same arithmetic as the HPA's, on the timestamp as it is served: in whole seconds.
+    window_start = math.floor(rate.end.epoch) - round(rate.window_seconds, 3)
+    if host.ready_since is None or window_start < host.ready_since or host.is_terminating:
+        return Missing.NOT_HOSTING
+    return _zero(rate.end, rate.window_seconds, rate.vcpus, hosted.expires_at)
+
+
+def zero_after_end(timing: Timing, now: Moment) -> Value:
+    """For a member whose VMI has ended. It expires at once, to keep its timestamp current."""
+    return _zero(now, timing.resolution_seconds, 1, now.monotonic)
+
+
+def percent_sum(
+    guests: Iterable[tuple[Vmi, Policy, Value | Missing]], timing: Timing, now: Moment
+) -> float | None:
+    """None if no guest has a value.
+
+    A young VM without one is not yet taking load, so it counts 0. An old one is (it has just
+    migrated, or its node is dark), so it counts as the mean of those that have one.
+    """
+    known, unknown_count = [], 0
+    for vmi, policy, verdict in guests:
+        if isinstance(verdict, Value):
+            known.append(verdict.guest_percent)
+        elif not vmi.has_ended:
+            unknown_count += (
+                _age_seconds(vmi, now) >= policy.warm_up_seconds + timing.window_seconds
+            )
+    return sum(known) * (1 + unknown_count / len(known)) if known else None
+
+
+def _age_seconds(vmi: Vmi, now: Moment) -> float:
+    return 0.0 if vmi.running_since is None else now.epoch - vmi.running_since
+
+
+def _zero(end: Moment, window_seconds: float, vcpus: int, expires_at: float) -> Value:
+    rate = Rate(
+        end=end, window_seconds=window_seconds, vcpus=vcpus, cores=0.0, steal_cores=0.0, load=0.0
+    )
+    return Value(rate, Memory(0, 1), expires_at)

@@ -1,0 +1,52 @@
+"""Chooses how far back a rate looks.
+
+A sample is older than it looks by an unknown amount, so a short window is noisy and a long one
+is slow. Any two samples bound the mean rate between them. While the load is steady all those
+bounds hold the same rate, so the window grows for as long as they overlap, and stops where the
+load provably changed.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timing:
+    resolution_seconds: float = 15.0
+    sample_age_seconds: float = 5.0
+    window_seconds: float = 60.0
+
+    @property
+    def longest_span_seconds(self) -> float:
+        """Scrapes jitter, and the one a whole window ago must not be lost to that."""
+        return self.window_seconds + min(self.resolution_seconds / 2, self.window_seconds / 20)
+
+    def shortest_span_seconds(self, truncation_seconds: float) -> float:
+        """Over less than this, a busy guest's counter may not have moved at all."""
+        return min(2 * (self.sample_age_seconds + truncation_seconds), 0.45 * self.window_seconds)
+
+
+def choose_start(
+    times: Sequence[float],
+    totals: Sequence[float],
+    *,
+    sample_age_seconds: float,
+    total_error_seconds: float,
+    shortest_span_seconds: float,
+) -> int | None:
+    """The index of the sample to subtract from the newest, or None if all are too close to it."""
+    start, low, high = None, 0.0, math.inf
+    newest = len(times) - 1
+    for index in range(newest - 1, -1, -1):
+        # Its own step exposes a change that the mean over the whole window would hide.
+        for end in (newest, index + 1):
+            span, gain = times[end] - times[index], totals[end] - totals[index]
+            low = max(low, (gain - total_error_seconds) / (span + sample_age_seconds))
+            if span > sample_age_seconds:
+                high = min(high, (gain + total_error_seconds) / (span - sample_age_seconds))
+        if low > high and start is not None:
+            break
+        if times[newest] - times[index] >= shortest_span_seconds:
+            start = index
+    return start

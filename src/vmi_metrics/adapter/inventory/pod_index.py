@@ -1,0 +1,83 @@
+"""Launcher pods, found by name, by owner or by selector without a scan."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from vmi_metrics.adapter.core.records import Key, Pod
+from vmi_metrics.apiservice.wire.labels import Operator, Selector
+
+
+class PodIndex:
+    def __init__(self) -> None:
+        self.by_key: dict[Key, Pod] = {}
+        self._by_owner: dict[str, tuple[Pod, ...]] = {}
+        self._by_namespace: dict[str, set[Key]] = {}
+        # Most label values belong to one pod, and a set of one would cost 200 bytes.
+        self._by_label: dict[str, dict[str, Key | set[Key]]] = {}
+        self._sorted_keys: list[Key] | None = None
+
+    def owned_by(self, vmi_uid: str) -> tuple[Pod, ...]:
+        return self._by_owner.get(vmi_uid, ())
+
+    def put(self, key: Key, pod: Pod | None) -> None:
+        former = self.by_key.pop(key, None)
+        if former:
+            self._unlink(former)
+        if pod:
+            self.by_key[pod.key] = pod
+            self._link(pod)
+        if not (former and pod):
+            self._sorted_keys = None
+
+    def select(self, namespace: str | None, selector: Selector) -> Sequence[Key]:
+        """Sorted by namespace and name."""
+        candidates = min(self._narrowings(namespace, selector), key=len, default=None)
+        if candidates is None:
+            if self._sorted_keys is None:
+                self._sorted_keys = sorted(self.by_key)
+            keys = self._sorted_keys
+        else:
+            keys = sorted(key for key in candidates if namespace is None or key[0] == namespace)
+        for requirement in selector.requirements:
+            keys = [key for key in keys if requirement.matches(self.by_key[key].labels)]
+        return keys
+
+    def _narrowings(self, namespace: str | None, selector: Selector) -> Iterator[Collection[Key]]:
+        if namespace is not None:
+            yield self._by_namespace.get(namespace, ())
+        for key, operator, values in selector.requirements:
+            if operator is Operator.IN:
+                by_value = self._by_label.get(key, {})
+                found = [_as_set(by_value[value]) for value in values if value in by_value]
+                yield found[0] if len(found) == 1 else set().union(*found)
+
+    def _link(self, pod: Pod) -> None:
+        if pod.vmi_uid:
+            self._by_owner[pod.vmi_uid] = (*self.owned_by(pod.vmi_uid), pod)
+        self._by_namespace.setdefault(pod.key[0], set()).add(pod.key)
+        for label, value in pod.labels.items():
+            by_value = self._by_label.setdefault(label, {})
+            if value in by_value:
+                holders = by_value[value] = _as_set(by_value[value])
+                holders.add(pod.key)
+            else:
+                by_value[value] = pod.key
+
+    def _unlink(self, pod: Pod) -> None:
+        owned = self._by_owner.pop(pod.vmi_uid, ())
+        if siblings := tuple(each for each in owned if each is not pod):
+            self._by_owner[pod.vmi_uid] = siblings
+        self._by_namespace[pod.key[0]].remove(pod.key)
+        if not self._by_namespace[pod.key[0]]:
+            del self._by_namespace[pod.key[0]]
+        for label, value in pod.labels.items():
+            by_value = self._by_label[label]
+            holders = _as_set(by_value[value])
+            holders.remove(pod.key)
+            if not holders:
+                del by_value[value]
+            if not by_value:
+                del self._by_label[label]
+
+
+def _as_set(holders: Key | set[Key]) -> set[Key]:
+    return holders if isinstance(holders, set) else {holders}

@@ -1,0 +1,92 @@
+"""Everything known about VMIs, their launcher pods and their groups."""
+
+from collections.abc import Callable, Iterable
+
+from vmi_metrics.adapter.core import verdicts
+from vmi_metrics.adapter.core.records import Group, GroupKind, Key, Pod, Policy, Vmi
+from vmi_metrics.adapter.inventory.group_index import GroupIndex
+from vmi_metrics.adapter.inventory.pod_index import PodIndex
+
+_DEFAULT_POLICY = Policy()
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self.pods = PodIndex()
+        self.groups = GroupIndex()
+        self.vmis: dict[Key, Vmi] = {}
+        # Told of each pod whose value may have changed, also of one that is gone.
+        self.listeners: list[Callable[[Pod], None]] = []
+        self._group_by_pod: dict[Key, Group] = {}
+
+    def put_pod(self, key: Key, pod: Pod | None) -> None:
+        former = self.pods.by_key.get(key)
+        if pod != former:
+            self.pods.put(key, pod)
+            self._assign_group(pod.key if pod else key)
+            self._announce(each for each in (former, pod) if each)
+
+    def put_vmi(self, key: Key, vmi: Vmi | None) -> None:
+        former = self.vmis.get(key)
+        if vmi == former:
+            return
+        if vmi:
+            self.vmis[vmi.key] = vmi
+        else:
+            del self.vmis[key]
+        self._announce(
+            pod for each in (former, vmi) if each for pod in self.pods.owned_by(each.uid)
+        )
+
+    def put_group(self, kind: GroupKind, key: Key, group: Group | None) -> None:
+        former = self.groups.by_key.get((kind, key))
+        if group != former:
+            self.groups.put(kind, key, group)
+            touched = {
+                pod.key: pod for each in (former, group) if each for pod in self.members(each)
+            }
+            for pod_key in touched:
+                self._assign_group(pod_key)
+            self._announce(touched.values())
+
+    def members(self, group: Group) -> list[Pod]:
+        if not group.selector.requirements:
+            return []
+        return [self.pods.by_key[key] for key in self.pods.select(group.key[0], group.selector)]
+
+    def group_of(self, pod: Pod) -> Group | None:
+        return self._group_by_pod.get(pod.key)
+
+    def vmi_of(self, pod: Pod) -> Vmi | None:
+        vmi = self.vmis.get((pod.key[0], pod.vmi_name))
+        return vmi if vmi and vmi.uid == pod.vmi_uid else None
+
+    def host_of(self, vmi: Vmi) -> Pod | None:
+        return verdicts.hosting_pod(vmi, self.pods.owned_by(vmi.uid))
+
+    def representative_of(self, vmi: Vmi) -> Pod | None:
+        """The hosting pod, or failing that the newest: it says which group the VM is in."""
+        owned = self.pods.owned_by(vmi.uid)
+        return self.host_of(vmi) or max(owned, key=lambda pod: pod.created_at, default=None)
+
+    def policy_of(self, pod: Pod | None) -> Policy:
+        group = self._group_by_pod.get(pod.key) if pod else None
+        return group.policy if group else _DEFAULT_POLICY
+
+    def _assign_group(self, key: Key) -> None:
+        pod = self.pods.by_key.get(key)
+        if pod and (groups := self.groups.selecting(pod)):
+            self._group_by_pod[key] = groups[0]
+        else:
+            self._group_by_pod.pop(key, None)
+
+    def _announce(self, pods: Iterable[Pod]) -> None:
+        # A pod's value depends on its siblings, since only one of them hosts the guest.
+        affected = {
+            (each.key, each.uid): each
+            for pod in pods
+            for each in (pod, *self.pods.owned_by(pod.vmi_uid))
+        }
+        for pod in affected.values():
+            for listener in self.listeners:
+                listener(pod)

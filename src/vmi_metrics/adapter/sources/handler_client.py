@@ -1,0 +1,85 @@
+"""Fetches one page from one virt-handler, over TLS verified against KubeVirt's CA."""
+
+import ssl
+from typing import Self
+
+import aiohttp
+
+from vmi_metrics.adapter.core import exposition
+from vmi_metrics.adapter.core.readings import Scrape
+from vmi_metrics.adapter.core.records import Handler, Key
+from vmi_metrics.apiservice import bodies
+from vmi_metrics.apiservice.kube import objects
+from vmi_metrics.apiservice.kube.client import Json
+from vmi_metrics.apiservice.troubles import describe
+from vmi_metrics.certs import contexts
+
+MAX_PAGE_BYTES = 128 * bodies.MIB
+DEADLINE_SECONDS = 12.0  # virt-handler waits up to 10 s for its launchers.
+
+
+class ScrapeError(Exception):
+    pass
+
+
+def address(handler: Handler) -> str:
+    return f"[{handler.ip}]:{handler.port}" if ":" in handler.ip else f"{handler.ip}:{handler.port}"
+
+
+class HandlerClient:
+    def __init__(self, kubevirt_namespace: str, resolution_seconds: float) -> None:
+        self.ca_config_map = objects.named("configmaps", kubevirt_namespace, "kubevirt-ca")
+        # The certificate is the same on every node, and names no IP.
+        self._server_name = f"virt-handler.{kubevirt_namespace}.svc"
+        self._resolution_seconds = resolution_seconds
+        self._ca_pem = b""
+        self._tls: ssl.SSLContext | None = None
+
+    async def __aenter__(self) -> Self:
+        # A handshake costs as much as a scrape, so connections must outlive the interval.
+        connector = aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=2 * self._resolution_seconds + 15
+        )
+        self._session = aiohttp.ClientSession(
+            connector=connector,
+            timeout=aiohttp.ClientTimeout(total=DEADLINE_SECONDS, sock_connect=5),
+            headers={"Accept": "text/plain;version=0.0.4", "Accept-Encoding": "gzip"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+        )
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        await self._session.close()
+
+    def trust(self, _key: Key, config_map: Json | None) -> None:
+        ca_pem = ((config_map or {}).get("data") or {}).get("ca-bundle", "").encode()
+        if ca_pem != self._ca_pem:
+            self._ca_pem = ca_pem
+            try:
+                self._tls = contexts.client_context(ca_pem)
+            except ssl.SSLError:
+                self._tls = None
+
+    async def scrape(self, handler: Handler) -> Scrape:
+        if self._tls is None:
+            raise ScrapeError(
+                f"{self.ca_config_map} is missing or has no ca-bundle; check --kubevirt-namespace"
+            )
+        if handler.port is None:
+            raise ScrapeError("its pod has no container port named metrics")
+        parser = exposition.PageParser()
+        try:
+            async with self._session.get(
+                f"https://{address(handler)}/metrics",
+                ssl=self._tls,
+                server_hostname=self._server_name,
+                allow_redirects=False,
+            ) as response:
+                if response.status != 200:
+                    raise ScrapeError(f"HTTP {response.status}: {await bodies.excerpt(response)}")
+                async for piece in bodies.pieces(response, MAX_PAGE_BYTES):
+                    parser.feed(piece)
+            return parser.finish()
+        except (*bodies.TRANSFER_ERRORS, exposition.PageError) as error:
+            raise ScrapeError(describe(error)) from error

@@ -1,0 +1,126 @@
+"""Polls a Prometheus-compatible store in place of scraping, and feeds the same ledger."""
+
+import asyncio
+import json
+import math
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
+
+import msgspec
+
+from vmi_metrics.adapter.core import readings, stored
+from vmi_metrics.adapter.core.history import Moment
+from vmi_metrics.adapter.sources import pacing
+from vmi_metrics.adapter.sources.health import Health, SourceType
+from vmi_metrics.adapter.sources.ledger import Ledger
+from vmi_metrics.adapter.sources.store_client import PrometheusClient, QueryError, Result
+from vmi_metrics.apiservice.troubles import describe
+
+_NAMES = f"{readings.PREFIX}({'|'.join([*readings.VCPU_SERIES, *readings.VM_SERIES])})"
+_SERIES = msgspec.json.Decoder(stored.Series)
+_NODES_PER_QUERY = 10  # Keeps a reply to a few megabytes in a cluster of any size.
+_SERIES_PER_TURN = 200
+_TRIES_BEFORE_READY = 3
+_CLOCK_STEP_SECONDS = 1.0
+
+
+class PrometheusSource:
+    def __init__(self, client: PrometheusClient, ledger: Ledger, health: Health) -> None:
+        self._client = client
+        self._ledger = ledger
+        self._health = health
+        self._state = health.add(SourceType.PROMETHEUS, "prometheus", client.store.address)
+        self._streams: dict[str, stored.NodeStream] = {}
+        self._range = f"[{math.ceil(ledger.timing.longest_span_seconds * 1000)}ms]"
+        self._monotonic_minus_epoch = math.inf
+
+    def why_not_ready(self) -> str | None:
+        if self._state.last_success or self._state.attempts >= _TRIES_BEFORE_READY:
+            return None
+        return f"Prometheus has neither answered nor been tried {_TRIES_BEFORE_READY} times"
+
+    async def run(self) -> None:
+        async with self._client:
+            async for _ in pacing.ticks(self._ledger.timing.resolution_seconds):
+                started = self._ledger.clock()
+                # Held steady, so that spans are the store's own and a sample read twice is one.
+                offset = started.monotonic - started.epoch
+                if abs(offset - self._monotonic_minus_epoch) > _CLOCK_STEP_SECONDS:
+                    self._monotonic_minus_epoch = offset
+                if problem := await self._poll():
+                    self._health.failed(self._state, problem)
+                else:
+                    self._health.succeeded(self._state, started)
+                self._health.durations.observe(self._ledger.clock().monotonic - started.monotonic)
+
+    async def _poll(self) -> str | None:
+        """What went wrong, if anything did. A failed query costs only its own nodes."""
+        vmis = self._ledger.inventory.vmis.values()
+        nodes = sorted({vmi.node for vmi in vmis if vmi.phase == "Running" and vmi.node})
+        self._streams = {node: self._streams.get(node) or stored.NodeStream() for node in nodes}
+        try:
+            info = await self._client.query(f"{readings.INFO_SERIES}{self._range}")
+        except QueryError as error:
+            return str(error)
+        problem, releases = None, await _releases(info)
+        has_series = not nodes
+        for start in range(0, len(nodes), _NODES_PER_QUERY):
+            try:
+                result = await self._read_nodes(nodes[start : start + _NODES_PER_QUERY], releases)
+            except QueryError as error:
+                problem = str(error)
+                continue
+            has_series = has_series or bool(result.data.result)
+            if result.warnings:
+                problem = f"the reply is partial: {describe(QueryError(result.warnings[0]))}"
+        if not problem and not has_series:
+            return f"it has no recent {readings.PREFIX}vcpu_* samples; does it scrape virt-handler?"
+        return problem
+
+    async def _read_nodes(self, nodes: Sequence[str], releases: Mapping[str, str]) -> Result:
+        pattern = json.dumps("|".join(re.sub(r"([^-\w])", r"\\\1", node) for node in nodes))
+        result = await self._client.query(f'{{__name__=~"{_NAMES}",node=~{pattern}}}{self._range}')
+        async for series in _each_series(result):
+            if series.metric.get("node") in nodes:
+                self._streams[series.metric["node"]].add(series)
+        for node in nodes:
+            self._record(node, releases, is_partial=bool(result.warnings))
+            await asyncio.sleep(0)
+        return result
+
+    def _record(self, node: str, releases: Mapping[str, str], *, is_partial: bool) -> None:
+        patience_seconds = self._ledger.timing.window_seconds / 3
+        scrapes = self._streams[node].drain(releases, patience_seconds, is_partial=is_partial)
+        for epoch, scrape, unit in scrapes:
+            if is_partial:
+                self._drop_incomplete(scrape)
+            taken = Moment(epoch + self._monotonic_minus_epoch, epoch)
+            self._ledger.record(node, scrape, unit, taken, is_stored=True)
+
+    def _drop_incomplete(self, scrape: readings.Scrape) -> None:
+        vmis = self._ledger.inventory.vmis
+        scrape.readings = {
+            key: reading
+            for key, reading in scrape.readings.items()
+            if key in vmis and len(reading.busy) >= vmis[key].vcpus
+        }
+
+
+async def _each_series(result: Result) -> AsyncIterator[stored.Series]:
+    for count, raw in enumerate(result.data.result or (), start=1):
+        try:
+            series = _SERIES.decode(raw)
+        except ValueError:
+            result.warnings = [*(result.warnings or ())[:1], "a series in it is malformed"]
+        else:
+            yield series
+        if count % _SERIES_PER_TURN == 0:
+            await asyncio.sleep(0)
+
+
+async def _releases(info: Result) -> dict[str, str]:
+    found = [series async for series in _each_series(info) if series.values]
+    return {
+        series.metric.get("instance", ""): series.metric.get("kubeversion", "")
+        for series in sorted(found, key=lambda each: each.values[-1][0])
+    }

@@ -1,0 +1,85 @@
+"""Asks a Prometheus-compatible store for raw samples."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from vmi_metrics.adapter.sources.trust import Trust
+from vmi_metrics.apiservice import bodies
+from vmi_metrics.apiservice.troubles import OperatorError, describe
+
+MAX_REPLY_BYTES = 64 * bodies.MIB
+_DEADLINE = aiohttp.ClientTimeout(total=12, sock_connect=5)
+
+
+class QueryError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Store:
+    url: str
+    trust: Trust
+    token_file: Path | None = None
+    tenant: str | None = None
+
+    @property
+    def address(self) -> str:
+        """The URL without a password."""
+        return str(URL(self.url).with_user(None))
+
+    def headers(self) -> dict[str, str]:
+        """Reads the token anew, since it is rotated. Raises OperatorError."""
+        headers = {"X-Scope-OrgID": self.tenant} if self.tenant else {}
+        if self.token_file:
+            try:
+                headers["Authorization"] = f"Bearer {self.token_file.read_text().strip()}"
+            except (OSError, UnicodeError) as error:
+                raise OperatorError(
+                    f"cannot read --prometheus-token-file: {describe(error)}"
+                ) from error
+        return headers
+
+
+class _Data(msgspec.Struct):
+    result: list[msgspec.Raw] | None = None
+
+
+class Result(msgspec.Struct):
+    data: _Data
+    warnings: list[str] | None = None  # Thanos and Mimir mark a partial reply so.
+
+
+class PrometheusClient:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            timeout=_DEADLINE, headers={"Accept-Encoding": "gzip"}, auto_decompress=False
+        )
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        await self._session.close()
+
+    async def query(self, expression: str) -> Result:
+        try:
+            async with self._session.post(
+                f"{self.store.url.rstrip('/')}/api/v1/query",
+                data={"query": expression},
+                headers=self.store.headers(),
+                ssl=self.store.trust.context(),
+                allow_redirects=False,
+            ) as response:
+                if response.status != 200:
+                    raise QueryError(f"HTTP {response.status}: {await bodies.excerpt(response)}")
+                return msgspec.json.decode(
+                    await bodies.read(response, MAX_REPLY_BYTES), type=Result
+                )
+        except (*bodies.TRANSFER_ERRORS, OperatorError, ValueError) as error:
+            raise QueryError(describe(error)) from error
