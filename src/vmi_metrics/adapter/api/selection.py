@@ -1,0 +1,92 @@
+"""What the APIs share: the VMs that a selector means, and the words for having no value."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from vmi_metrics.adapter.core import verdicts
+from vmi_metrics.adapter.core.history import Moment
+from vmi_metrics.adapter.core.records import Group, GroupKind, Key, Vmi
+from vmi_metrics.adapter.core.verdicts import Missing, Value
+from vmi_metrics.adapter.sources.ledger import Ledger
+from vmi_metrics.apiservice.wire.labels import Selector
+from vmi_metrics.apiservice.wire.status import StatusError
+
+_ASK_DOCTOR = "`vmi-metrics-adapter doctor` says more"
+
+
+@dataclass(frozen=True)
+class Total:
+    percent: float
+    epoch: float  # Of the newest sample in it.
+    window_seconds: float  # The longest in it.
+
+
+class Selection:
+    def __init__(self, ledger: Ledger, why_not_synced: Callable[[], str | None]) -> None:
+        self.ledger = ledger
+        self.inventory = ledger.inventory
+        self._why_not_synced = why_not_synced
+
+    def require_synced(self) -> None:
+        if not self.ledger.is_open:
+            raise StatusError(503, f"no VM has a value: {self.explain(Missing.NOT_SYNCED)}")
+
+    def explain(self, reason: Missing) -> str:
+        return (reason is Missing.NOT_SYNCED and self._why_not_synced()) or reason.explanation
+
+    def require_a_guest(self, groups: Sequence[Group], served: Iterable[Key], now: Moment) -> None:
+        """An empty list tells an HPA's owner nothing, while a 503's text reaches its condition."""
+        pods = self.inventory.pods.by_key
+        wanting = next((group for group in groups if group.replicas), None)
+        if wanting and not any(self.ledger.is_host(pods[key]) for key in served):
+            self.require_synced()
+            raise self._no_value(wanting.key[0], wanting.selector, wanting, now)
+
+    def total(self, namespace: str, selector: Selector, group: Group | None = None) -> Total:
+        self.require_synced()
+        now = self.ledger.clock()
+        guests = [
+            (
+                vmi,
+                self.inventory.policy_of(self.inventory.representative_of(vmi)),
+                self.ledger.guest(vmi, now),
+            )
+            for vmi in self._vmis(namespace, selector, group)
+        ]
+        percent = verdicts.percent_sum(guests, self.ledger.timing, now)
+        if percent is None:
+            raise self._no_value(namespace, selector, group, now)
+        rates = [verdict.rate for *_, verdict in guests if isinstance(verdict, Value)]
+        return Total(
+            percent,
+            max(each.end.epoch for each in rates),
+            max(each.window_seconds for each in rates),
+        )
+
+    def _vmis(self, namespace: str, selector: Selector, group: Group | None) -> list[Vmi]:
+        """Each VM once, however many pods its migrations have left."""
+        if group and not selector.requirements:
+            return []
+        pods = (
+            self.inventory.pods.by_key[key]
+            for key in self.inventory.pods.select(namespace, selector)
+        )
+        return [
+            vmi
+            for pod in pods
+            if (vmi := self.inventory.vmi_of(pod)) and self.inventory.representative_of(vmi) is pod
+        ]
+
+    def _no_value(
+        self, namespace: str, selector: Selector, group: Group | None, now: Moment
+    ) -> StatusError:
+        judged = (self.ledger.guest(vmi, now) for vmi in self._vmis(namespace, selector, group))
+        reasons = Counter(each for each in judged if isinstance(each, Missing))
+        cause = "; ".join(f"for {count}, {reason.explanation}" for reason, count in reasons.items())
+        if not cause:
+            cause = f"the selector {str(selector)[:200]!r} matches no launcher pod of a VM"
+            if group and group.kind is GroupKind.POOL:
+                cause += " (a pool must repeat its labels in the inner template)"
+        subject = group or f"namespace {namespace}"
+        return StatusError(503, f"no VM of {subject} has a value: {cause}. {_ASK_DOCTOR}")

@@ -1,0 +1,127 @@
+"""The adapter's own metrics, read from its state when Prometheus asks. No label names a VM."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from vmi_metrics import __version__
+from vmi_metrics.adapter.core.verdicts import Missing
+from vmi_metrics.adapter.sources.health import Health, SourceType
+from vmi_metrics.adapter.sources.ledger import Ledger
+from vmi_metrics.apiservice.extension import ExtensionServer
+from vmi_metrics.apiservice.kube.watch import Watch
+
+_Samples = Iterable[tuple[Sequence[str], float]]
+
+
+class Telemetry:
+    def __init__(
+        self, ledger: Ledger, health: Health, server: ExtensionServer, watches: Sequence[Watch[Any]]
+    ) -> None:
+        self._ledger = ledger
+        self._health = health
+        self._server = server
+        self._watches = watches
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        self._registry.register(health.durations)
+        ProcessCollector(registry=self._registry)
+
+    async def handle(self, request: web.BaseRequest) -> web.Response:
+        if request.path != "/metrics":
+            return web.Response(status=404, text="the metrics are at /metrics\n")
+        content_type = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=generate_latest(self._registry), headers=content_type)
+
+    def collect(self) -> Iterator[Metric]:
+        yield _gauge("build_info", "The adapter's version.", ["version"], [([__version__], 1)])
+        yield from self._sources()
+        yield from self._guests()
+        yield from self._serving()
+
+    def _sources(self) -> Iterator[Metric]:
+        results, states = self._health.results, self._health.sources.values()
+        outcomes = (("success", True), ("failure", False))
+        yield _counter(
+            "scrapes",
+            "Scrapes of virt-handler and queries of Prometheus.",
+            ["result"],
+            (
+                ([name], results[SourceType.HANDLER, is_ok] + results[SourceType.PROMETHEUS, is_ok])
+                for name, is_ok in outcomes
+            ),
+        )
+        yield _counter(
+            "upstream_requests",
+            "Calls to the upstream metrics-server.",
+            ["result"],
+            (([name], results[SourceType.UPSTREAM, is_ok]) for name, is_ok in outcomes),
+        )
+        counts = Counter((state.type, state.error is None) for state in states)
+        yield _gauge(
+            "sources",
+            "Sources of data, by whether their last try failed.",
+            ["type", "state"],
+            (
+                ([source_type, name], counts[source_type, is_ok])
+                for source_type in SourceType
+                for name, is_ok in (("ok", True), ("failing", False))
+            ),
+        )
+
+    def _guests(self) -> Iterator[Metric]:
+        now = self._ledger.clock()
+        reasons, ages = Counter[Missing](), []
+        for vmi in self._ledger.inventory.vmis.values():
+            verdict = self._ledger.guest(vmi, now)
+            if isinstance(verdict, Missing):
+                reasons[verdict] += 1
+            else:
+                ages.append(now.monotonic - verdict.rate.end.monotonic)
+        yield _gauge("vms_served", "VMs that have a value.", [], [([], len(ages))])
+        of_vms = [each for each in Missing if each not in {Missing.NO_VMI, Missing.NOT_HOSTING}]
+        without = (([reason], reasons[reason]) for reason in of_vms)
+        yield _gauge("vms_without_value", "VMs that have no value.", ["reason"], without)
+        statistics = [(["mean"], sum(ages) / len(ages)), (["max"], max(ages))] if ages else []
+        yield _gauge(
+            "sample_age_seconds",
+            "Time since served VMs were last sampled.",
+            ["statistic"],
+            statistics,
+        )
+
+    def _serving(self) -> Iterator[Metric]:
+        restarts = (([watch.name], watch.restarts) for watch in self._watches)
+        yield _counter("watch_restarts", "Watch streams that ended.", ["watch"], restarts)
+        working = (([each.name], each.listed.is_set() and not each.error) for each in self._watches)
+        yield _gauge(
+            "watch_up", "Whether a watch has listed and is not failing.", ["watch"], working
+        )
+        requests = self._server.api.requests.items()
+        by_code = (([api, str(code)], count) for (api, code), count in requests)
+        yield _counter("requests", "Requests on the secure port.", ["api", "code"], by_code)
+        certificate = self._server.listener.certificate
+        yield _gauge(
+            "certificate_expiry_timestamp_seconds",
+            "When the serving certificate expires.",
+            [],
+            [([], certificate.not_valid_after_utc.timestamp())] if certificate else [],
+        )
+
+
+def _gauge(name: str, description: str, labels: Sequence[str], samples: _Samples) -> Metric:
+    return _filled(GaugeMetricFamily(f"vmi_metrics_{name}", description, labels=labels), samples)
+
+
+def _counter(name: str, description: str, labels: Sequence[str], samples: _Samples) -> Metric:
+    return _filled(CounterMetricFamily(f"vmi_metrics_{name}", description, labels=labels), samples)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: _Samples) -> Metric:
+    for label_values, value in samples:
+        family.add_metric(label_values, value)
+    return family

@@ -1,0 +1,152 @@
+"""metrics-server, which answers for nodes and for pods that are not VMs."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from vmi_metrics.adapter.api import metrics_shapes
+from vmi_metrics.adapter.api.metrics_shapes import Item
+from vmi_metrics.adapter.sources import clock
+from vmi_metrics.adapter.sources.health import Health, SourceType
+from vmi_metrics.adapter.sources.trust import Trust
+from vmi_metrics.apiservice import bodies
+from vmi_metrics.apiservice.kube.credentials import Credentials, CredentialSource
+from vmi_metrics.apiservice.troubles import OperatorError, describe
+
+DEADLINE_SECONDS = 5.0
+# Both are shared by all calls, so that a slow or flooding upstream leaves room for VM lists.
+MAX_CALLS_IN_FLIGHT = 100
+MAX_BUFFERED_BYTES = 64 * bodies.MIB
+_ITEMS_PER_TURN = 200
+
+
+class UpstreamError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Answer:
+    items: list[Item]
+    bad_items: int = 0
+
+
+class _List(msgspec.Struct):
+    items: list[msgspec.Raw] | None
+
+
+class Upstream:
+    def __init__(
+        self, url: str, trust: Trust, credentials: CredentialSource, health: Health
+    ) -> None:
+        self._base_url = f"{url.rstrip('/')}/apis/metrics.k8s.io/v1beta1"
+        self._trust = trust
+        self._credentials = credentials
+        self._health = health
+        self._state = health.add(SourceType.UPSTREAM, "upstream", url)
+        self._calls = 0
+        self._buffered_bytes = 0
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=MAX_CALLS_IN_FLIGHT),
+            headers={"Accept": "application/json", "Accept-Encoding": "gzip"},
+            auto_decompress=False,
+        )
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        await self._session.close()
+
+    async def ask(
+        self, resource: str, namespace: str | None, name: str | None, params: Mapping[str, str]
+    ) -> Answer:
+        """With a name, one item or none. Raises UpstreamError."""
+        if self._calls >= MAX_CALLS_IN_FLIGHT:
+            raise UpstreamError(f"{MAX_CALLS_IN_FLIGHT} calls to it are already waiting")
+        segments = [
+            *(("namespaces", namespace) if namespace else ()),
+            resource,
+            *filter(None, [name]),
+        ]
+        if {".", ".."} & set(segments):
+            return Answer([])  # No object has such a name, and it would lead to another path.
+        url = "/".join([self._base_url, *(quote(each, safe="") for each in segments)])
+        selectors = {
+            key: params[key] for key in ("labelSelector", "fieldSelector") if key in params
+        }
+        self._calls += 1
+        try:
+            async with asyncio.timeout(DEADLINE_SECONDS):
+                body = await self._fetch(url, selectors, is_list=name is None)
+            answer = await _read(body, is_list=name is None)
+        except (*bodies.TRANSFER_ERRORS, OperatorError, UpstreamError, ValueError) as error:
+            self._health.failed(self._state, describe(error))
+            raise UpstreamError(describe(error)) from error
+        finally:
+            self._calls -= 1
+        self._health.succeeded(self._state, clock.now())
+        return answer
+
+    async def _fetch(
+        self, url: str, params: Mapping[str, str], *, is_list: bool
+    ) -> bytearray | None:
+        async def request(credentials: Credentials) -> aiohttp.ClientResponse:
+            tls = self._trust.context(credentials.identity_pem)
+            return await self._session.get(
+                url, params=params, headers=credentials.headers(), ssl=tls, allow_redirects=False
+            )
+
+        used = await self._credentials.get()
+        response = await request(used)
+        if response.status == 401:
+            response.close()
+            response = await request(await self._credentials.get(refused=used))
+        async with response:
+            if response.status == 404 and not is_list:
+                return None
+            if response.status != 200:
+                raise UpstreamError(f"HTTP {response.status}: {await bodies.excerpt(response)}")
+            return await self._buffer(response)
+
+    async def _buffer(self, response: aiohttp.ClientResponse) -> bytearray:
+        body = bytearray()
+        try:
+            async for piece in bodies.pieces(response, MAX_BUFFERED_BYTES):
+                if self._buffered_bytes + len(piece) > MAX_BUFFERED_BYTES:
+                    raise UpstreamError(
+                        f"its replies are together over the limit of {MAX_BUFFERED_BYTES >> 20} MiB"
+                    )
+                self._buffered_bytes += len(piece)
+                body += piece
+        finally:
+            self._buffered_bytes -= len(body)
+        return body
+
+
+async def _read(body: bytearray | None, *, is_list: bool) -> Answer:
+    if body is None:
+        return Answer([])
+    if not is_list:
+        return Answer([_read_item(body)])
+    raws = msgspec.json.decode(body, type=_List).items or []
+    items = []
+    for count, raw in enumerate(raws, start=1):
+        try:
+            items.append(_read_item(raw))
+        except ValueError as error:
+            if not items and count == min(len(raws), _ITEMS_PER_TURN):
+                raise UpstreamError(f"its items are not metrics: {describe(error)}") from error
+        if count % _ITEMS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    return Answer(items, len(raws) - len(items))
+
+
+def _read_item(raw: bytearray | msgspec.Raw) -> Item:
+    item = metrics_shapes.ITEM.decode(raw)
+    item.validate()
+    return item
