@@ -1,0 +1,69 @@
+{{- if .Values.hooks.enabled }}
+{{- $name := print (include "adapter.name" .) "-hooks" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "adapter.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "adapter.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    resourceNames:
+      {{- include "adapter.apiServices" . | nindent 6 }}
+    verbs: [get, create, patch, update, delete]
+  # To say which HPAs will read something else.
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances, virtualmachineinstancereplicasets]
+    verbs: [list]
+  - apiGroups: [pool.kubevirt.io]
+    resources: [virtualmachinepools]
+    verbs: [list]
+  - apiGroups: [vmi-metrics.internal]
+    resources: [guestmetrics, sources]
+    verbs: [list]
+---
+{{ include "adapter.binding" (dict "root" . "name" $name "account" $name) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "adapter.labels" . | nindent 4 }}
+rules:
+  {{- if not .Values.certManager.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "adapter.name" . }}-tls]
+    verbs: [get]
+  {{- end }}
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [{{ include "adapter.name" . }}]
+    verbs: [get]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  # To prove a real list.
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
+---
+{{ include "adapter.binding" (dict "root" . "name" $name "account" $name "namespace" .Release.Namespace) }}
+{{- end }}

@@ -1,0 +1,80 @@
+{{- $name := include "adapter.name" . -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "adapter.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "adapter.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances, virtualmachineinstancereplicasets]
+    verbs: [list, watch]
+  - apiGroups: [pool.kubevirt.io]
+    resources: [virtualmachinepools]
+    verbs: [list, watch]
+  {{- if not .Values.prometheus.url }}
+  # Not a Role, so that the adapter can be installed before KubeVirt's namespace exists.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubevirt-ca]
+    verbs: [list, watch]
+  {{- end }}
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list, watch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    resourceNames:
+      {{- include "adapter.apiServices" . | nindent 6 }}
+    verbs: [patch]
+  # For the upstream, which checks our token.
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods, nodes]
+    verbs: [get, list]
+---
+{{ include "adapter.binding" (dict "root" . "name" $name "account" $name) }}
+---
+{{ include "adapter.binding" (dict "root" . "name" (print $name "-auth-reader") "account" $name "namespace" "kube-system" "role" "extension-apiserver-authentication-reader") }}
+{{- if not .Values.certManager.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "adapter.metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}-tls]
+    verbs: [get, list, watch, create, patch]
+---
+{{ include "adapter.binding" (dict "root" . "name" $name "account" $name "namespace" .Release.Namespace) }}
+{{- end }}
+{{- if .Values.releaseFinishedPods.enabled }}
+{{- range .Values.releaseFinishedPods.namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-release-pods
+  namespace: {{ . | quote }}
+  labels:
+    {{- include "adapter.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+---
+{{ include "adapter.binding" (dict "root" $ "name" (print $name "-release-pods") "account" $name "namespace" .) }}
+{{- end }}
+{{- end }}

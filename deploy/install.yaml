@@ -1,0 +1,267 @@
+# Rendered from deploy/chart by `make manifest`. It registers nothing: run
+# `vmi-metrics-adapter register` after applying it, and `unregister` before deleting it.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: vmi-metrics
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+# Source: vmi-metrics-adapter/templates/disruption-budget.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: vmi-metrics-adapter
+  namespace: "vmi-metrics"
+  labels:
+    app.kubernetes.io/name: vmi-metrics-adapter
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # Not minAvailable, which would block every drain when there is one replica.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: vmi-metrics-adapter
+      app.kubernetes.io/component: server
+
+---
+# Source: vmi-metrics-adapter/templates/rbac-server.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: vmi-metrics-adapter
+  namespace: "vmi-metrics"
+  labels:
+    app.kubernetes.io/name: vmi-metrics-adapter
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: vmi-metrics-adapter/templates/rbac-server.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vmi-metrics-adapter
+  labels:
+    app.kubernetes.io/name: vmi-metrics-adapter
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances, virtualmachineinstancereplicasets]
+    verbs: [list, watch]
+  - apiGroups: [pool.kubevirt.io]
+    resources: [virtualmachinepools]
+    verbs: [list, watch]
+  # Not a Role, so that the adapter can be installed before KubeVirt's namespace exists.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubevirt-ca]
+    verbs: [list, watch]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list, watch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    resourceNames:
+      - v1beta1.metrics.k8s.io
+      - v1.metrics.k8s.io
+      - v1beta2.custom.metrics.k8s.io
+      - v1beta1.external.metrics.k8s.io
+      - v1alpha1.vmi-metrics.internal
+    verbs: [patch]
+  # For the upstream, which checks our token.
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods, nodes]
+    verbs: [get, list]
+---
+# Source: vmi-metrics-adapter/templates/rbac-view.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vmi-metrics-adapter-view
+  labels:
+    app.kubernetes.io/name: vmi-metrics-adapter
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods, nodes]
+    verbs: [get, list]
+  - apiGroups: [vmi-metrics.internal]
+    resources: [guestmetrics]
+    verbs: [get, list]
+
+---
+# Source: vmi-metrics-adapter/templates/rbac-server.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: vmi-metrics-adapter
+  labels:
+    app.kubernetes.io/name: vmi-metrics-adapter
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: vmi-metrics-adapter
+subjects:
+  - kind: ServiceAccount
+    name: vmi-metrics-adapter
+    namespace: "vmi-metrics"
+---
+# Source: vmi-metrics-adapter/templates/rbac-server.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: vmi-metrics-adapter
+  namespace: "vmi-metrics"
+  labels:
+    app.kubernetes.io/name: vmi-metrics-adapter
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [vmi-metrics-adapter-tls]
+    verbs: [get, list, watch, create, patch]
+---
+# Source: vmi-metrics-adapter/templates/rbac-server.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: vmi-metrics-adapter-auth-reader
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: vmi-metrics-adapter
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: extension-apiserver-authentication-reader
+subjects:
+  - kind: ServiceAccount
+    name: vmi-metrics-adapter
+    namespace: "vmi-metrics"
+---
+# Source: vmi-metrics-adapter/templates/rbac-server.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: vmi-metrics-adapter
+  namespace: "vmi-metrics"
+  labels:
+    app.kubernetes.io/name: vmi-metrics-adapter
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: vmi-metrics-adapter
+subjects:
+  - kind: ServiceAccount
+    name: vmi-metrics-adapter
+    namespace: "vmi-metrics"
+
+---
+# Source: vmi-metrics-adapter/templates/service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: vmi-metrics-adapter
+  namespace: "vmi-metrics"
+  labels:
+    app.kubernetes.io/name: vmi-metrics-adapter
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: vmi-metrics-adapter
+    app.kubernetes.io/component: server
+  ports:
+    - name: https
+      port: 443
+      targetPort: https
+
+---
+# Source: vmi-metrics-adapter/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: vmi-metrics-adapter
+  namespace: "vmi-metrics"
+  labels:
+    app.kubernetes.io/name: vmi-metrics-adapter
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: vmi-metrics-adapter
+      app.kubernetes.io/component: server
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: vmi-metrics-adapter
+        app.kubernetes.io/component: server
+    spec:
+      serviceAccountName: vmi-metrics-adapter
+      priorityClassName: "system-cluster-critical"
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: vmi-metrics-adapter
+              app.kubernetes.io/component: server
+          matchLabelKeys: [pod-template-hash]
+      containers:
+        - name: adapter
+          image: "vmi-metrics-adapter:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          resources:
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          args:
+            - serve
+            - --namespace=vmi-metrics
+            - --service-name=vmi-metrics-adapter
+            - --secure-port=6443
+            - --kubevirt-namespace=kubevirt
+            - --metric-resolution=15s
+            - --sample-age=5s
+            - --window=60s
+            - --cpu-mode=auto
+            - --log-format=text
+          ports:
+            - name: https
+              containerPort: 6443
+          startupProbe:
+            httpGet: {path: /livez, port: https, scheme: HTTPS}
+            periodSeconds: 2
+            failureThreshold: 45
+          livenessProbe:
+            httpGet: {path: /livez, port: https, scheme: HTTPS}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            periodSeconds: 5
+            timeoutSeconds: 5
