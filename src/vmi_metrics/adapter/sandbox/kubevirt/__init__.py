@@ -1,0 +1,1 @@
+"""A simulation of KubeVirt: its CRDs, controllers, launchers and handlers."""
