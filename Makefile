@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --no-header
 
-.PHONY: install demo test lint format lock
+.PHONY: install demo test accuracy bench soak fuzz manifest lint format lock
 
 install: $(INSTALLED)
 
@@ -21,6 +21,24 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
+accuracy: $(INSTALLED)
+	$(BIN)/python -m tests.bench.accuracy $(ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/python -m tests.bench.scale $(ARGS)
+
+soak: $(INSTALLED)
+	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: $(INSTALLED)
+	$(BIN)/pip install --quiet --require-hashes -r requirements/fuzz.txt
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+manifest: $(INSTALLED)
+	helm=$$($(BIN)/python -m vmi_metrics.adapter.sandbox.programs helm) && \
+	{ cat deploy/namespace.yaml; "$$helm" template vmi-metrics-adapter deploy/chart \
+		--namespace vmi-metrics --set hooks.enabled=false; } > deploy/install.yaml
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -33,5 +51,6 @@ format: $(INSTALLED)
 
 lock: $(INSTALLED)
 	$(LOCK) pyproject.toml -o requirements/runtime.txt
+	$(LOCK) requirements/fuzz.in -o requirements/fuzz.txt
 	$(LOCK) requirements/build.in -o requirements/build.txt
 	$(LOCK) pyproject.toml --extra demo requirements/dev.in -c requirements/runtime.txt -o requirements/dev.txt

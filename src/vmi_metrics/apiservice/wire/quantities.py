@@ -12,9 +12,9 @@ _QUANTITY = re.compile(
 )
 _DECIMAL_SUFFIXES = ("n", "u", "m", "", "k", "M", "G", "T", "P", "E")
 _BINARY_SUFFIXES = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
-_NANOS_PER_SUFFIX: dict[str, int] = {suffix: 1000**power for power, suffix in enumerate(_DECIMAL_SUFFIXES)} | {
-    suffix: NANO * 1024**power for power, suffix in enumerate(_BINARY_SUFFIXES)
-}
+_NANOS_PER_SUFFIX: dict[str, int] = {
+    suffix: 1000**power for power, suffix in enumerate(_DECIMAL_SUFFIXES)
+} | {suffix: NANO * 1024**power for power, suffix in enumerate(_BINARY_SUFFIXES)}
 
 
 def parse_nanos(text: str) -> int:

@@ -1,0 +1,3 @@
+from vmi_metrics.adapter.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""One file a command. The only place where parts are wired together."""

@@ -1,0 +1,27 @@
+"""Tells the operator, before an API changes hands, which HPAs will notice."""
+
+import asyncio
+from collections.abc import Mapping
+
+from vmi_metrics.adapter.cli import running
+from vmi_metrics.adapter.core.names import Api
+from vmi_metrics.adapter.diagnosis import impact
+from vmi_metrics.apiservice.kube.client import KubeClient
+from vmi_metrics.apiservice.troubles import OperatorError, describe
+
+_DEADLINE_SECONDS = 60.0
+
+
+async def announce(client: KubeClient, changes: Mapping[Api, impact.Change]) -> None:
+    """Never fails: `unregister` above all must go ahead."""
+    if not changes:
+        return
+    try:
+        async with asyncio.timeout(_DEADLINE_SECONDS):
+            lines = await impact.describe(client, changes)
+    except (OperatorError, TimeoutError) as error:
+        running.warn(f"cannot tell which HPAs will read something else: {describe(error)}")
+        return
+    running.say("These HPAs' readings change:" if lines else "No HPA's reading changes.")
+    for line in lines:
+        running.say(f"  {line}")

@@ -1,0 +1,164 @@
+"""Wires the parts of `serve` together, and owns their tasks."""
+
+import asyncio
+import gc
+import logging
+import signal
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from vmi_metrics import __version__
+from vmi_metrics.adapter.api.custom import CustomApi
+from vmi_metrics.adapter.api.external import ExternalApi
+from vmi_metrics.adapter.api.guest_reports import GuestReports
+from vmi_metrics.adapter.api.pod_items import PodItems
+from vmi_metrics.adapter.api.resource import ResourceApi
+from vmi_metrics.adapter.api.selection import Selection
+from vmi_metrics.adapter.api.source_reports import SourceReports
+from vmi_metrics.adapter.api.telemetry import Telemetry
+from vmi_metrics.adapter.api.upstream import Upstream
+from vmi_metrics.adapter.core import names
+from vmi_metrics.adapter.core.records import CpuMode
+from vmi_metrics.adapter.core.windows import Timing
+from vmi_metrics.adapter.inventory import kinds, watches
+from vmi_metrics.adapter.inventory.finished_pods import FinishedPodReleaser
+from vmi_metrics.adapter.inventory.store import Inventory
+from vmi_metrics.adapter.sources import clock
+from vmi_metrics.adapter.sources.handler_client import HandlerClient
+from vmi_metrics.adapter.sources.handlers import HandlerSource
+from vmi_metrics.adapter.sources.health import Health
+from vmi_metrics.adapter.sources.ledger import Ledger
+from vmi_metrics.adapter.sources.prometheus import PrometheusSource
+from vmi_metrics.adapter.sources.store_client import PrometheusClient, Store
+from vmi_metrics.adapter.sources.trust import Trust
+from vmi_metrics.apiservice import listening
+from vmi_metrics.apiservice.api_services import Service
+from vmi_metrics.apiservice.extension import ExtensionServer
+from vmi_metrics.apiservice.kube.client import KubeClient
+from vmi_metrics.apiservice.kube.credentials import CredentialSource
+from vmi_metrics.apiservice.kube.watch import Watch
+from vmi_metrics.apiservice.resources import ApiVersion
+from vmi_metrics.apiservice.serving_files import CertificateFiles
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    bind_address: str | None
+    secure_port: int
+    metrics_port: int
+    service: Service
+    kubevirt_namespace: str
+    timing: Timing
+    cpu_mode: CpuMode
+    files: CertificateFiles | None
+    upstream: tuple[str, Trust] | None
+    releases_finished_pods: bool
+    store: Store | None
+
+
+class Pipeline:
+    """From the cluster's objects and the samples to the ledger."""
+
+    def __init__(self, client: KubeClient, settings: Settings) -> None:
+        inventory = Inventory()
+        self.ledger = Ledger(inventory, settings.timing, clock.now)
+        self.health = Health()
+        self.watches = watches.for_inventory(client, inventory)
+        self._workers: list[PrometheusSource | HandlerSource | FinishedPodReleaser] = []
+        self._source: PrometheusSource | HandlerSource
+        if settings.store:
+            self._source = PrometheusSource(
+                PrometheusClient(settings.store), self.ledger, self.health
+            )
+        else:
+            scraper = HandlerClient(settings.kubevirt_namespace, settings.timing.resolution_seconds)
+            self._source = HandlerSource(scraper, self.ledger, self.health)
+            self.watches += [
+                Watch(client, kinds.handlers(settings.kubevirt_namespace), self._source.put),
+                Watch(client, scraper.ca_config_map, scraper.trust),
+            ]
+        self._workers.append(self._source)
+        if settings.releases_finished_pods:
+            self._workers.append(FinishedPodReleaser(client, inventory))
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for watch in self.watches:
+                tasks.create_task(watch.run())
+            for watch in self.watches:
+                await watch.listed.wait()
+            self.ledger.open()
+            for worker in self._workers:
+                tasks.create_task(worker.run())
+
+    def why_not_synced(self) -> str | None:
+        # A watch that fails says more than one that is merely slow.
+        by_urgency = sorted(self.watches, key=lambda watch: watch.error is None)
+        return next(filter(None, (watch.why_not_listed() for watch in by_urgency)), None)
+
+    def why_not_ready(self) -> str | None:
+        return self.why_not_synced() or self._source.why_not_ready()
+
+
+def api_versions(
+    pipeline: Pipeline, cpu_mode: CpuMode, upstream: Upstream | None
+) -> list[ApiVersion]:
+    selection = Selection(pipeline.ledger, pipeline.why_not_synced)
+    own = [
+        GuestReports(selection, cpu_mode).resource(),
+        SourceReports(selection, pipeline.health, upstream).resource(),
+    ]
+    return [
+        *ResourceApi(selection, PodItems(pipeline.ledger, cpu_mode), upstream).versions(),
+        *CustomApi(selection).versions(),
+        *ExternalApi(selection).versions(),
+        ApiVersion(names.OWN_GROUP, names.OWN_VERSION, own),
+    ]
+
+
+async def run(settings: Settings, credentials: CredentialSource) -> None:
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(KubeClient(credentials))
+        pipeline, upstream = Pipeline(client, settings), None
+        if settings.upstream:
+            upstream = Upstream(*settings.upstream, credentials, pipeline.health)
+            await stack.enter_async_context(upstream)
+        versions = api_versions(pipeline, settings.cpu_mode, upstream)
+        server = ExtensionServer(
+            client, settings.service, versions, settings.files, pipeline.why_not_ready
+        )
+        await _listen(stack, settings, server, pipeline)
+        gc.freeze()  # What start-up made stays, and a full collection over it would stall requests.
+        await _run_until_signalled(server, pipeline)
+
+
+async def _listen(
+    stack: AsyncExitStack, settings: Settings, server: ExtensionServer, pipeline: Pipeline
+) -> None:
+    address = settings.bind_address
+    secure = stack.enter_context(listening.bind(address, settings.secure_port, "--secure-port"))
+    if settings.metrics_port:
+        plain = stack.enter_context(
+            listening.bind(address, settings.metrics_port, "--metrics-port")
+        )
+        telemetry = Telemetry(
+            pipeline.ledger, pipeline.health, server, [*server.watches, *pipeline.watches]
+        )
+        await stack.enter_async_context(listening.serving(telemetry.handle, plain, None))
+    await server.prepare()
+    await stack.enter_async_context(server.serving(secure))
+    log.info("vmi-metrics-adapter %s listens on port %d", __version__, settings.secure_port)
+
+
+async def _run_until_signalled(server: ExtensionServer, pipeline: Pipeline) -> None:
+    signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    async with asyncio.TaskGroup() as tasks:
+        running = [tasks.create_task(server.run()), tasks.create_task(pipeline.run())]
+        if await signals.get() is signal.SIGTERM and server.why_not_ready() is None:
+            await server.drain()
+        for task in running:
+            task.cancel()

@@ -1,0 +1,1 @@
+"""Checks that explain an HPA's reading. They only read."""
