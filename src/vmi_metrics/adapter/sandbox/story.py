@@ -34,10 +34,10 @@ def run(bin_dir: Path | None, *, keep: bool) -> None:
         programs.find(program, bin_dir)
     console = Console(highlight=False, markup=False, soft_wrap=True)
     console.print(
-        "Real: etcd, kube-apiserver, the HPA controller, kubectl and the adapter, all on loopback.\n"
+        "Real: etcd, kube-apiserver, the HPA controller, kubectl and the adapter, on loopback.\n"
         "Simulated: KubeVirt (v1.9) and the kubelet. No VM runs.\n"
         "To be quick, the resolution, the window and KubeVirt's stats cache are a tenth of\n"
-        "their usual length, and the HPA decides every second, without stabilization."
+        "their usual length, and the HPA decides every second, with no stabilization."
     )
     started_at = time.monotonic()
     console.print("\nStarting the control plane and the adapter", style="bold")

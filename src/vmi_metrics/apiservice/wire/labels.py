@@ -103,6 +103,9 @@ def from_parts(
 ) -> Selector:
     """The selector of a `matchLabels` and `matchExpressions` pair."""
     terms = [*((key, "In", [value]) for key, value in match_labels.items()), *expressions]
+    for _key, operator, _values in terms:
+        if operator not in {"In", "NotIn", "Exists", "DoesNotExist"}:
+            raise SelectorError(f"{operator[:80]!r} is not an operator of a label selector")
     return Selector(
         frozenset(
             Requirement(key, Operator(operator), frozenset(values))

@@ -1,0 +1,107 @@
+"""Feeds output of KubeVirt's own code through the adapter, against its known right values.
+
+Run from the repository's root, with the samples' directory as the argument.
+"""
+
+import asyncio
+import json
+import math
+import sys
+from pathlib import Path
+
+from tests.adapter.world import World
+from tests.e2e.scenes import number, total
+
+MIB = 2**20
+RELEASES = ("v1.0.0", "v1.4.0", "v1.9.0")
+# vCPUs, cores, percent, percent with steal, memory used.
+GUESTS = {
+    ("default", "web-a"): (2, 1.0, 50, 60, 384 * MIB),
+    ("default", "win-0"): (4, 3.2, 80, 80, 3072 * MIB),
+    ("other", "web-a"): (1, 0.1, 10, 10, 128 * MIB),
+}
+# The request that the HPA sums, in v1.0.0 and v1.9.0.
+REQUEST_MILLICORES = {
+    "cpu-request": (2001, 2005),
+    "no-cpu-request": (201, 205),
+    "hook-sidecar": (201, 205),
+    "dedicated": (3010, 3015),
+    "migration-target": (201, 205),
+}
+
+
+def feed(world, samples, release):
+    for at in (0, 30):
+        world.feed(at, (samples / f"scrapes/{release}-t{at}.txt").read_bytes())
+
+
+def load_pod(path, vmi):
+    """The samples are pods before creation, so this adds what the cluster would."""
+    sample = json.loads(path.read_text())
+
+    def edit(pod):
+        for container in sample["spec"]["containers"]:
+            resources = container.setdefault("resources", {})
+            resources["requests"] = resources.get("limits", {}) | resources.get("requests", {})
+        pod["spec"] = sample["spec"] | {"nodeName": "node-a"}
+        owner = sample["metadata"]["ownerReferences"][0] | {
+            key: vmi["metadata"][key] for key in ("name", "uid")
+        }
+        identity = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
+        pod["metadata"] = sample["metadata"] | identity | {"ownerReferences": [owner]}
+
+    return edit
+
+
+async def scrape_checks(samples, release, counts_steal):
+    world = World()
+    world.put_group(count_steal=str(counts_steal))
+    for (namespace, name), (vcpus, *_) in GUESTS.items():
+        world.start(name, namespace=namespace, vcpus=vcpus, cpu_request="995m")
+    feed(world, samples, release)
+    for (namespace, name), (vcpus, cores, percent, with_steal, used_bytes) in GUESTS.items():
+        item = (await world.items(namespace=namespace))[name]
+        title = f"{release} {namespace}/{name}"
+        if counts_steal and namespace == "default":
+            expected = percent if release == "v1.0.0" else with_steal
+            yield f"{title} percent with steal", 100 * total(item), expected
+        elif not counts_steal:
+            served = total(item) if namespace == "default" else total(item) / vcpus
+            yield f"{title} percent", 100 * served, percent
+            yield f"{title} cores", total(item, "guest-cpu"), cores
+            yield f"{title} memory", total(item, "memory"), used_bytes
+
+
+async def pod_checks(samples, release, case, request_millicores):
+    world = World()
+    world.put_group(selector={"kubevirt.io/vm": "myvmi"})
+    vmi = world.put_vmi("web-a")
+    world.put_pod(vmi, "launcher", edit=load_pod(samples / f"pods/{release}-{case}.json", vmi))
+    feed(world, samples, release)
+    item = (await world.items())["launcher"]
+    read = sum(
+        math.ceil(round(1000 * number(each["usage"]["cpu"]), 6)) for each in item["containers"]
+    )
+    yield f"{release} {case} millicores at 50%", read, math.ceil(request_millicores / 2)
+    containers = world.inventory.pods.by_key["default", "launcher"].containers
+    unrequested = sum(each.request_millicores is None for each in containers)
+    yield f"{release} {case} containers without a request", unrequested, case == "hook-sidecar"
+
+
+async def main(samples):
+    runs = [scrape_checks(samples, each, steal) for each in RELEASES for steal in (False, True)]
+    for case, requests in REQUEST_MILLICORES.items():
+        runs += [
+            pod_checks(samples, *pair)
+            for pair in zip(RELEASES[::2], [case] * 2, requests, strict=True)
+        ]
+    results = [result for run in runs async for result in run]
+    wrong = [each for each in results if not math.isclose(*each[1:], rel_tol=1e-6)]
+    for title, found, expected in wrong:
+        print(f"{title}: served {found}, expected {expected}")
+    print(f"samples: {len(results) - len(wrong)} passed, {len(wrong)} failed")
+    return bool(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main(Path(sys.argv[1]))))

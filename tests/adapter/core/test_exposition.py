@@ -1,0 +1,122 @@
+"""The scrape parser against prometheus-client's."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from prometheus_client.parser import text_string_to_metric_families
+
+from vmi_metrics.adapter.core import exposition
+
+FIELDS = {
+    "kubevirt_vmi_vcpu_seconds": "busy",
+    "kubevirt_vmi_vcpu_seconds_total": "busy",
+    "kubevirt_vmi_vcpu_delay_seconds_total": "delay_seconds",
+    "kubevirt_vmi_cpu_usage_seconds": "whole_vm_seconds",
+    "kubevirt_vmi_cpu_usage_seconds_total": "whole_vm_seconds",
+    "kubevirt_vmi_memory_available_bytes": "available_bytes",
+    "kubevirt_vmi_memory_usable_bytes": "usable_bytes",
+    "kubevirt_vmi_memory_resident_bytes": "resident_bytes",
+}
+DECOYS = ["kubevirt_vmi_vcpu_wait_seconds_total", "kubevirt_vmi_vcpu_seconds_extra", "go_threads"]
+TRAPS = [
+    ",name=",
+    '",name="x",namespace="y",node="z"} 1',
+    '\nkubevirt_vmi_vcpu_seconds{id="0"',
+    "\\",
+    "}",
+    "é",
+    " ",
+    "a",
+]
+
+
+@st.composite
+def lines(draw):
+    series = draw(st.sampled_from([*FIELDS, *DECOYS]))
+    labels = {
+        "name": draw(st.sampled_from(["a", "web.example", "web-1"])),
+        "namespace": draw(st.sampled_from(["default", "other"])),
+        "node": "node-a",
+    }
+    if "vcpu" in series:
+        labels |= {"id": str(draw(st.integers(0, 3))), "state": "running"}
+    extra_keys = st.sampled_from(
+        ["kubernetes_vmi_label_name", "kubernetes_vmi_label_id", "a_name", "zone"]
+    )
+    labels |= draw(
+        st.dictionaries(extra_keys, st.lists(st.sampled_from(TRAPS), max_size=3).map("".join))
+    )
+    is_as_go_writes = draw(st.booleans())
+    pairs = (
+        sorted(labels.items()) if is_as_go_writes else draw(st.permutations(list(labels.items())))
+    )
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
+    separator, ending = (
+        (",", "")
+        if is_as_go_writes
+        else draw(st.sampled_from([(",", " 1700000000000"), (", ", "")]))
+    )
+    text = separator.join(f'{key}="{value.translate(escapes)}"' for key, value in pairs)
+    value = draw(st.sampled_from(["{!r}", "{:e}", "{:.0f}"])).format(draw(st.floats(0, 1e15)))
+    identity = (FIELDS.get(series, series), labels["namespace"], labels["name"], labels.get("id"))
+    return identity, f"# HELP {series} Text.\n{series}{{{text}}} {value}{ending}\n"
+
+
+def by_reference(page):
+    return {
+        (
+            each.labels["namespace"],
+            each.labels["name"],
+            FIELDS[each.name],
+            each.labels.get("id"),
+        ): each.value
+        for family in text_string_to_metric_families(page)
+        for each in family.samples
+        if each.name in FIELDS
+    }
+
+
+def flattened(scrape):
+    found = {}
+    for key, reading in scrape.readings.items():
+        for field in set(FIELDS.values()):
+            value = getattr(reading, field)
+            if isinstance(value, dict):
+                found |= {(*key, field, str(vcpu_id)): each for vcpu_id, each in value.items()}
+            elif value is not None:
+                found[(*key, field, None)] = value
+    return found
+
+
+@given(st.lists(lines(), unique_by=lambda line: line[0], max_size=10), st.integers(1, 600))
+def test_it_reads_what_the_reference_reads_however_the_page_is_cut(drawn, piece_bytes):
+    page = "".join(text for _identity, text in drawn).encode()
+    parser = exposition.PageParser()
+
+    for start in range(0, len(page), piece_bytes):
+        parser.feed(page[start : start + piece_bytes])
+
+    assert flattened(parser.finish()) == by_reference(page.decode())
+
+
+def test_a_page_cut_inside_a_value_is_refused():
+    with pytest.raises(exposition.PageError, match="truncated"):
+        exposition.parse(b'kubevirt_vmi_vcpu_seconds{id="0",name="a",namespace="b",node="c"} 12')
+
+
+def test_a_line_of_190_kb_is_no_obstacle():
+    page = (
+        b'kubevirt_vmi_cpu_affinity{x="'
+        + b"y" * 190_000
+        + b'"} 1\nkubevirt_info{kubeversion="v1.0.0"} 1\n'
+    )
+
+    assert exposition.parse(page).release == "v1.0.0"
+
+
+def test_a_vcpu_with_two_values_is_a_fault():
+    line = b'kubevirt_vmi_vcpu_seconds{id="0",name="a",namespace="b",node="c",state="%s"} %d\n'
+
+    scrape = exposition.parse(line % (b"running", 1) + line % (b"blocked", 2))
+
+    assert "twice" in scrape.readings["b", "a"].fault

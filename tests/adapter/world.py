@@ -1,0 +1,198 @@
+"""The adapter from JSON and pages to API replies, in one process and in virtual time."""
+
+import json
+import time
+
+import msgspec
+
+from tests.e2e import scenes
+from vmi_metrics.adapter.api.custom import CustomApi
+from vmi_metrics.adapter.api.external import ExternalApi
+from vmi_metrics.adapter.api.guest_reports import GuestReports
+from vmi_metrics.adapter.api.pod_items import PodItems
+from vmi_metrics.adapter.api.resource import ResourceApi
+from vmi_metrics.adapter.api.selection import Selection
+from vmi_metrics.adapter.core import exposition
+from vmi_metrics.adapter.core.history import Moment
+from vmi_metrics.adapter.core.records import CpuMode, GroupKind
+from vmi_metrics.adapter.core.units import UnitDetector
+from vmi_metrics.adapter.core.windows import Timing
+from vmi_metrics.adapter.inventory import decoding, watches
+from vmi_metrics.adapter.inventory.store import Inventory
+from vmi_metrics.adapter.sandbox.kubevirt import manifests, pages, releases
+from vmi_metrics.adapter.sandbox.kubevirt.qemu import Stats
+from vmi_metrics.adapter.sources.ledger import Ledger
+from vmi_metrics.apiservice import routing
+from vmi_metrics.apiservice.resources import ApiVersion
+
+EPOCH = 1_800_000_000
+LONG_AGO = -3600
+MEMBER = {"kubevirt.io/vm": "web"}
+OWN_SELECTOR = "kubevirt.io/vm=web"
+
+
+def stamp(at):
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(EPOCH + at))
+
+
+def raw(document):
+    return msgspec.Raw(json.dumps(document).encode())
+
+
+def stats(*vcpu_seconds, delay=0.0, **memory):
+    return Stats(vcpu_seconds, (delay,) * len(vcpu_seconds), 1.05 * sum(vcpu_seconds), **memory)
+
+
+class World:
+    def __init__(self, cpu_mode=CpuMode.AUTO, *, is_synced=True):
+        self.now = 0.0
+        self.inventory = Inventory()
+        self.ledger = Ledger(self.inventory, Timing(), lambda: self.moment(self.now))
+        selection = Selection(self.ledger, lambda: "the watch of launcher pods has not listed yet")
+        self._router = routing.Router(
+            [
+                *ResourceApi(selection, PodItems(self.ledger, cpu_mode), None).versions(),
+                *CustomApi(selection).versions(),
+                *ExternalApi(selection).versions(),
+                ApiVersion(
+                    "vmi-metrics.internal",
+                    "v1alpha1",
+                    [GuestReports(selection, cpu_mode).resource()],
+                ),
+            ]
+        )
+        self._detectors = {}
+        if is_synced:
+            self.ledger.open()
+
+    @staticmethod
+    def moment(at):
+        return Moment(at, EPOCH + at)
+
+    def put_group(
+        self,
+        name="web",
+        *,
+        kind=GroupKind.REPLICA_SET,
+        replicas=1,
+        created=LONG_AGO,
+        selector=MEMBER,
+        **annotations,
+    ):
+        prefixed = {
+            f"vmi-metrics-adapter/{key.replace('_', '-')}": value
+            for key, value in annotations.items()
+        }
+        metadata = {
+            "name": name,
+            "namespace": "default",
+            "creationTimestamp": stamp(created),
+            "annotations": prefixed,
+        }
+        document = manifests.group(
+            kind.value, "v1", metadata, replicas, selector, manifests.vmi_template(selector)
+        )
+        watches.put_group(
+            self.inventory, kind, ("default", name), decoding.group(kind, raw(document))
+        )
+
+    def put_vmi(
+        self,
+        name,
+        *,
+        namespace="default",
+        node="node-a",
+        uid=None,
+        phase="Running",
+        since=LONG_AGO,
+        labels=MEMBER,
+        **template,
+    ):
+        vmi = manifests.vmi(name, manifests.vmi_template(labels, **template), node, 0)
+        vmi["metadata"] |= {"namespace": namespace, "uid": uid or f"{namespace}-{name}"}
+        transitions = (
+            [{"phase": "Running", "phaseTransitionTimestamp": stamp(since)}]
+            if since is not None
+            else []
+        )
+        vmi["status"] |= {"phase": phase, "phaseTransitionTimestamps": transitions}
+        self.store(decoding.vmi, self.inventory.put_vmi, vmi)
+        return vmi
+
+    def put_pod(
+        self,
+        vmi,
+        name,
+        *,
+        node="node-a",
+        phase="Running",
+        created=LONG_AGO,
+        ready=LONG_AGO,
+        edit=None,
+    ):
+        """`ready` is when it became Ready, or None."""
+        pod = manifests.launcher(vmi, node, releases.V1_9)
+        namespace = vmi["metadata"]["namespace"]
+        pod["metadata"] |= {
+            "name": name,
+            "namespace": namespace,
+            "uid": f"{vmi['metadata']['uid']}-{name}",
+            "creationTimestamp": stamp(created),
+        }
+        condition = {
+            "type": "Ready",
+            "status": str(ready is not None),
+            "lastTransitionTime": stamp(ready or 0),
+        }
+        pod["status"] = {"phase": phase, "conditions": [condition]}
+        if edit:
+            edit(pod)
+        self.store(decoding.launcher, self.inventory.put_pod, pod)
+
+    def start(self, name, *, node="node-a", **options):
+        """A running VM whose pod has the VM's name."""
+        vmi = self.put_vmi(name, node=node, **options)
+        self.put_pod(vmi, name, node=node)
+        return vmi
+
+    @staticmethod
+    def store(reduce, put, document):
+        record = reduce(raw(document))
+        put(record.key, record)
+
+    def scrape(self, at, guests, *, node="node-a", release=releases.V1_9, state="running"):
+        """`guests` maps `name` or `namespace/name` to its statistics."""
+        domains = [
+            pages.Domain(*["default", *name.split("/")][-2:], reported, vcpu_state=state)
+            for name, reported in guests.items()
+        ]
+        self.feed(at, pages.render(release, node, domains), node=node)
+
+    def feed(self, at, page, *, node="node-a"):
+        self.now = max(self.now, at)
+        scrape = exposition.parse(page)
+        unit = self._detectors.setdefault(node, UnitDetector()).detect(scrape)
+        self.ledger.record(node, scrape, unit, self.moment(at))
+
+    def run(self, loads, *, node="node-a", until=60):
+        """Scrapes 2-vCPU guests at steady loads every 15 s, from now."""
+        for at in range(int(self.now), until + 1, 15):
+            self.scrape(
+                at, {name: stats(*[100 + load * at] * 2) for name, load in loads.items()}, node=node
+            )
+
+    async def get(self, path, accept="", **params):
+        route = self._router.find(path)
+        reply = await route.resource.handle(routing.read_query(route, params, accept))
+        return json.loads(reply.body)
+
+    async def items(self, selector="", namespace="default"):
+        listed = await self.get(
+            f"{scenes.METRICS}/namespaces/{namespace}/pods", labelSelector=selector
+        )
+        return {item["metadata"]["name"]: item for item in listed["items"]}
+
+    async def totals(self, key="guest-cpu", **options):
+        return {
+            name: scenes.total(item, key) for name, item in (await self.items(**options)).items()
+        }
