@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from vmi_metrics import __version__
-from vmi_metrics.adapter.cli import demo, register, serve, unregister
+from vmi_metrics.adapter.cli import demo, doctor, register, serve, top, unregister
 from vmi_metrics.apiservice.troubles import OperatorError, printable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -15,6 +15,8 @@ for command in (
     serve.serve,
     register.register,
     unregister.unregister,
+    top.top,
+    doctor.doctor,
     demo.demo,
 ):
     app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)

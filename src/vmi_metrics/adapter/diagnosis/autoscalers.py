@@ -9,7 +9,7 @@ from vmi_metrics.adapter.core.names import Api
 from vmi_metrics.adapter.core.records import GroupKind, Key
 from vmi_metrics.apiservice.kube import objects
 from vmi_metrics.apiservice.kube.client import Json
-from vmi_metrics.apiservice.wire import quantities
+from vmi_metrics.apiservice.wire import labels, quantities
 
 _DEFAULT_STABILIZATION_SECONDS = 300
 _DEFAULT_TOLERANCE = 0.1
@@ -30,6 +30,8 @@ class Metric:
     container: str | None
     target_type: str  # Utilization, AverageValue or Value.
     target: float  # Percent for Utilization.
+    described: tuple[str, str] | None = None  # The kind and name of an Object metric's object.
+    selector: labels.Selector | None = None
 
     @property
     def api(self) -> Api | None:
@@ -41,6 +43,10 @@ class Metric:
     def field(self) -> str:
         """The key of its settings within its entry of `spec.metrics`."""
         return _field(self.type)
+
+    @property
+    def is_cpu_utilization(self) -> bool:
+        return (self.name, self.target_type) == ("cpu", "Utilization")
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,8 @@ class Autoscaler:
     desired_replicas: int | None
     scale_down_stabilization_seconds: int
     scale_up_tolerance: float
+    may_scale_down: bool = True
+    complaint: str | None = None  # From its conditions: why it cannot scale.
 
     def __str__(self) -> str:
         return f"HorizontalPodAutoscaler {'/'.join(self.key)}"
@@ -85,6 +93,8 @@ def reduce(raw: msgspec.Raw) -> Autoscaler:
             "stabilizationWindowSeconds", _DEFAULT_STABILIZATION_SECONDS
         ),
         scale_up_tolerance=_DEFAULT_TOLERANCE if tolerance is None else _number(tolerance),
+        may_scale_down=(behavior.get("scaleDown") or {}).get("selectPolicy") != "Disabled",
+        complaint=_complaint(status),
     )
 
 
@@ -95,6 +105,7 @@ def _metric(index: int, entry: Json) -> Metric:
     source = entry.get(_field(entry["type"])) or {}
     target = source.get("target") or {}
     amount = target.get("averageUtilization") or target.get("averageValue") or target.get("value")
+    described, selector = source.get("describedObject"), source.get("metric", {}).get("selector")
     return Metric(
         index=index,
         type=entry["type"],
@@ -102,7 +113,30 @@ def _metric(index: int, entry: Json) -> Metric:
         container=source.get("container"),
         target_type=target.get("type", ""),
         target=_number(amount or 0),
+        described=(described["kind"], described["name"]) if described else None,
+        selector=_selector(selector) if selector else None,
     )
+
+
+def _selector(selector: Json) -> labels.Selector | None:
+    terms = [
+        (each["key"], each["operator"], each.get("values") or ())
+        for each in selector.get("matchExpressions") or ()
+    ]
+    try:
+        return labels.from_parts(selector.get("matchLabels") or {}, terms)
+    except ValueError:  # The API server accepts any operator here, and the HPA then complains.
+        return None
+
+
+def _complaint(status: Json) -> str | None:
+    for condition in status.get("conditions") or ():
+        is_vital = condition["type"] in {"AbleToScale", "ScalingActive"}
+        # Zero replicas is how an operator parks a group.
+        is_parked = condition.get("reason") == "ScalingDisabled"
+        if is_vital and condition["status"] == "False" and not is_parked:
+            return f"{condition.get('reason')}: {condition.get('message')}"
+    return None
 
 
 def _field(metric_type: str) -> str:

@@ -9,7 +9,7 @@ from vmi_metrics.adapter.core import names, reports
 from vmi_metrics.adapter.inventory import kinds
 from vmi_metrics.adapter.inventory.store import Inventory
 from vmi_metrics.apiservice.kube import objects
-from vmi_metrics.apiservice.kube.client import KubeClient
+from vmi_metrics.apiservice.kube.client import Json, KubeClient, KubeError
 from vmi_metrics.apiservice.kube.objects import Collection, Key, Record
 
 
@@ -25,6 +25,12 @@ async def each(
                 continue
             identity = objects.identify(raw)
             yield (identity.namespace, identity.name), record
+
+
+async def every(
+    client: KubeClient, collection: Collection[Record], namespace: str | None
+) -> list[Record]:
+    return [record async for _key, record in each(client, collection, namespace)]
 
 
 async def fill_groups(client: KubeClient, inventory: Inventory, namespace: str | None) -> None:
@@ -49,9 +55,18 @@ async def guests(
     """Raises a KubeError with code 404 where the adapter is not registered."""
     scope = f"/namespaces/{namespace}" if namespace else ""
     listed = await client.get(f"{names.OWN_PATH}{scope}/guestmetrics", params)
-    return msgspec.convert(listed["items"], list[reports.GuestReport])
+    return _items(listed, list[reports.GuestReport])
 
 
 async def sources(client: KubeClient) -> list[reports.SourceReport]:
     listed = await client.get(f"{names.OWN_PATH}/sources")
-    return msgspec.convert(listed["items"], list[reports.SourceReport])
+    return _items(listed, list[reports.SourceReport])
+
+
+def _items(listed: Json, shape: type[Record]) -> Record:
+    try:
+        return msgspec.convert(listed.get("items"), shape)
+    except msgspec.ValidationError as error:
+        raise KubeError(
+            502, f"cannot read the adapter's answer ({error}): use the command of its own release"
+        ) from error

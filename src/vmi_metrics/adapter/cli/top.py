@@ -1,0 +1,136 @@
+"""The `top` command."""
+
+import asyncio
+import json
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from vmi_metrics.adapter.cli import flags, running, scope, top_listing, top_tables
+from vmi_metrics.adapter.cli.top_listing import Listing, SortKey
+from vmi_metrics.adapter.core import names
+from vmi_metrics.adapter.core.reports import GuestReport
+from vmi_metrics.adapter.diagnosis import autoscalers, reading
+from vmi_metrics.apiservice.kube.client import KubeClient, KubeError
+from vmi_metrics.apiservice.troubles import OperatorError
+from vmi_metrics.apiservice.wire import labels
+
+_WATCH_PERIOD_SECONDS = 2.0
+
+
+def _selector(text: str) -> str:
+    try:
+        labels.parse(text)
+    except labels.SelectorError as error:
+        raise typer.BadParameter(str(error)) from error
+    return text
+
+
+def top(
+    *,
+    namespace: scope.Namespace = None,
+    all_namespaces: scope.AllNamespaces = False,
+    selector: Annotated[
+        str | None,
+        typer.Option(
+            "--selector", "-l", parser=_selector, metavar="LABELS", help="Of the VMs' pods."
+        ),
+    ] = None,
+    sort_by: Annotated[SortKey, typer.Option(help="Amounts sort largest first.")] = SortKey.NAME,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh every 2 s.")] = False,
+    output: scope.Output = scope.Format.TEXT,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Show each VM's guest CPU and memory, and each group's HPA."""
+
+    async def work(client: KubeClient) -> None:
+        chosen = await scope.namespace(client, namespace, is_all=all_namespaces)
+        read = partial(_read, client, chosen, selector, sort_by)
+        first = await read()
+        if not first.are_hpas_known:
+            running.warn("you may not list horizontalpodautoscalers, so no target is shown")
+        if watch:
+            await _follow(_updates(first, read), output)
+        else:
+            _show(first, output)
+
+    running.with_cluster(kubeconfig, context, work)
+
+
+async def _read(
+    client: KubeClient, namespace: str | None, selector: str | None, sort_by: SortKey
+) -> Listing:
+    guests = top_listing.ordered(await _guests(client, namespace, selector), sort_by)
+    try:
+        scalers = await reading.every(client, autoscalers.COLLECTION, namespace)
+    except KubeError as error:
+        if error.code != 403:
+            raise
+        scalers = None
+    groups = top_listing.group_lines(guests, scalers or [], is_filtered=bool(selector))
+    return Listing(namespace, guests, groups, are_hpas_known=scalers is not None)
+
+
+async def _guests(
+    client: KubeClient, namespace: str | None, selector: str | None
+) -> list[GuestReport]:
+    try:
+        return await reading.guests(client, namespace, {"labelSelector": selector or ""})
+    except KubeError as error:
+        causes = {
+            404: f"the adapter is not registered (the cluster has no API {names.OWN_GROUP})",
+            503: f"the adapter does not answer ({error})",
+        }
+        if error.code not in causes:
+            raise
+        raise OperatorError(f"{causes[error.code]}: run `vmi-metrics-adapter doctor`") from error
+
+
+async def _updates(
+    first: Listing, read: Callable[[], Awaitable[Listing]]
+) -> AsyncIterator[Listing | OperatorError]:
+    """Outlasts a restart of the adapter or of the API server."""
+    update: Listing | OperatorError = first
+    while True:
+        yield update
+        await asyncio.sleep(_WATCH_PERIOD_SECONDS)
+        try:
+            update = await read()
+        except OperatorError as error:
+            update = error
+
+
+async def _follow(updates: AsyncIterator[Listing | OperatorError], output: scope.Format) -> None:
+    if output is scope.Format.TEXT and sys.stdout.isatty():
+        from vmi_metrics.adapter.cli import top_live
+
+        await top_live.follow(updates)
+        return
+    async for update in updates:
+        if isinstance(update, OperatorError):
+            running.warn(str(update))
+        elif output is scope.Format.JSON:
+            running.say(json.dumps(update.document()))
+        else:
+            _show(update, output)
+            running.say("")
+
+
+def _show(listing: Listing, output: scope.Format) -> None:
+    if output is scope.Format.JSON:
+        print(json.dumps(listing.document(), indent=2))
+        return
+    if not listing.guests:
+        place = f" in namespace {listing.namespace}" if listing.namespace else ""
+        print(f"No VMs found{place}.", file=sys.stderr)
+    if sys.stdout.isatty():
+        from vmi_metrics.adapter.cli import top_live
+
+        top_live.show(listing)
+    else:
+        for line in top_tables.plain(listing):
+            running.say(line)

@@ -1,0 +1,109 @@
+"""Fits the tables of `top` to a terminal, with a bar for each guest percentage."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from vmi_metrics.adapter.cli import top_tables
+from vmi_metrics.adapter.cli.top_listing import Listing
+from vmi_metrics.adapter.cli.top_tables import Row
+from vmi_metrics.apiservice.troubles import printable
+
+_GAP = "  "
+_BAR = "BAR"
+_BAR_COLUMNS = range(5, 31)
+_NAME_COLUMNS_KEPT = 6
+_NAMES = ("NAMESPACE", "GROUP", "NODE", "HPA", "TARGET", "NAME")  # The last is shortened last.
+_COLOURS = ((85, "red"), (60, "yellow"), (0, "green"))
+
+
+def draw(listing: Listing, columns: int, *, lines: int | None = None, is_ascii: bool) -> list[Text]:
+    """With `lines`, VMs are left out as needed, so that the groups stay in sight."""
+    vms, groups = (
+        _Table(rows, columns, is_ascii).lines() if rows else []
+        for rows in (top_tables.vm_rows(listing), top_tables.group_rows(listing))
+    )
+    if lines is not None:
+        groups = _cropped(groups, max(lines // 2, lines - len(vms) - 1))
+        vms = _cropped(vms, lines - len(groups) - bool(groups))
+    return [*vms, Text(), *groups] if vms and groups else vms or groups
+
+
+def _cropped(table: list[Text], lines: int) -> list[Text]:
+    kept = max(1, lines - 1)
+    if len(table) <= max(lines, kept):
+        return table
+    return [*table[:kept], Text(f"and {len(table) - kept} more", "dim")]
+
+
+class _Table:
+    def __init__(self, rows: Sequence[Row], columns: int, is_ascii: bool) -> None:
+        self._rows = rows
+        self._columns = columns
+        self._full, self._empty, self._cut = "#.~" if is_ascii else "█░…"
+        self._widths: dict[str, int] = {}
+        for heading, width in top_tables.natural_widths(rows).items():
+            if heading != "STATUS":  # A reason takes the place of the values.
+                self._widths[heading] = width
+            if heading == "GUEST":
+                self._widths[_BAR] = _BAR_COLUMNS[0]
+        self._fit()
+
+    def lines(self) -> list[Text]:
+        headings = (self._cell(each, "" if each == _BAR else each) for each in self._widths)
+        lines = [Text(_GAP.join(headings), "bold"), *map(self._line, self._rows)]
+        for line in lines:
+            line.rstrip()
+            line.truncate(self._columns, overflow="crop")
+        return lines
+
+    def _spare_columns(self) -> int:
+        return self._columns - sum(self._widths.values()) - len(_GAP) * (len(self._widths) - 1)
+
+    def _fit(self) -> None:
+        names = [each for each in _NAMES if each in self._widths]
+        while self._spare_columns() < 0:
+            # A VM's own name is what one acts on, so it may be twice as long as the others.
+            widest = max(names, key=lambda each: self._widths[each] / (2 if each == "NAME" else 1))
+            if self._widths[widest] <= _NAME_COLUMNS_KEPT:
+                return
+            self._widths[widest] -= 1
+        self._widths[_BAR] = min(_BAR_COLUMNS[-1], self._widths[_BAR] + self._spare_columns())
+
+    def _line(self, row: Row) -> Text:
+        parts: list[Text] = []
+        for heading in self._widths:
+            if heading == "GUEST" and row.explanation:
+                taken = sum(len(each) + len(_GAP) for each in parts)
+                parts.append(self._reason(row, self._columns - taken))
+                break
+            is_bar = heading == _BAR
+            parts.append(
+                self._bar(row) if is_bar else Text(self._cell(heading, row.cells[heading]))
+            )
+        return Text(_GAP).join(parts)
+
+    def _cell(self, heading: str, text: str) -> str:
+        width = self._widths[heading]
+        if heading not in _NAMES:
+            return text.rjust(width)
+        if text == heading:
+            return text[:width].ljust(width)
+        if len(text) > width:
+            # Names in one column share their start, and differ at their end.
+            head = (width - 1) // 3
+            text = text[:head] + self._cut + text[len(text) - (width - 1 - head) :]
+        return text.ljust(width)
+
+    def _bar(self, row: Row) -> Text:
+        width = self._widths[_BAR]
+        if row.percent is None:
+            return Text(" " * width)
+        filled = round(width * min(row.percent, 100) / 100)
+        colour = next(name for least, name in _COLOURS if max(row.percent, 0) >= least)
+        return Text.assemble((self._full * filled, colour), (self._empty * (width - filled), "dim"))
+
+    def _reason(self, row: Row, columns: int) -> Text:
+        word = row.cells["STATUS"]
+        sentence = f"{word}: {printable(row.explanation or '')}"
+        return Text(sentence if len(sentence) <= columns else word, "yellow")

@@ -1,0 +1,114 @@
+"""The two tables of `top` as cells of text, and their plain form for a pipe."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from vmi_metrics.adapter.cli.top_listing import GroupLine, Listing
+from vmi_metrics.adapter.core import names
+from vmi_metrics.adapter.core.reports import GuestReport
+from vmi_metrics.adapter.diagnosis.autoscalers import Autoscaler, Metric
+from vmi_metrics.apiservice.troubles import printable
+from vmi_metrics.apiservice.wire import quantities
+
+NOTHING = "-"
+_PERCENTAGES = names.METRICS - {names.CPU_CORES}
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: dict[str, str]  # By heading. None holds a space, so that `awk` can count them.
+    percent: float | None
+    explanation: str | None = None  # Why it has no values.
+
+
+def vm_rows(listing: Listing) -> list[Row]:
+    return [
+        Row(
+            _cells(listing, each.metadata.namespace, _vm_cells(each)),
+            each.guest_cpu_percent,
+            each.message,
+        )
+        for each in listing.guests
+    ]
+
+
+def group_rows(listing: Listing) -> list[Row]:
+    return [
+        Row(_cells(listing, each.key[0], _group_cells(listing, each)), each.mean_percent)
+        for each in listing.groups
+    ]
+
+
+def plain(listing: Listing) -> Iterator[str]:
+    tables = [rows for rows in (vm_rows(listing), group_rows(listing)) if rows]
+    for index, rows in enumerate(tables):
+        if index:
+            yield ""
+        widths = natural_widths(rows)
+        for cells in ({heading: heading for heading in widths}, *(row.cells for row in rows)):
+            yield "   ".join(cells[key].ljust(width) for key, width in widths.items()).rstrip()
+
+
+def natural_widths(rows: Sequence[Row]) -> dict[str, int]:
+    return {
+        heading: max(len(heading), *(len(row.cells[heading]) for row in rows))
+        for heading in rows[0].cells
+    }
+
+
+def _cells(listing: Listing, namespace: str, cells: dict[str, str]) -> dict[str, str]:
+    scoped = cells if listing.namespace else {"NAMESPACE": namespace, **cells}
+    return {heading: printable(text).replace(" ", "_") for heading, text in scoped.items()}
+
+
+def _vm_cells(guest: GuestReport) -> dict[str, str]:
+    used_bytes = guest.memory_used_bytes
+    return {
+        "NAME": guest.metadata.name,
+        "GROUP": guest.group.name if guest.group else NOTHING,
+        "NODE": guest.node or NOTHING,
+        "VCPUS": str(guest.vcpus),
+        "GUEST": _amount("{:.0f}%", guest.guest_cpu_percent),
+        "CORES": _amount("{:.2f}", guest.guest_cpu_cores),
+        "STEAL": _amount("{:.0f}%", guest.steal_percent),
+        "MEMORY": _amount("{}Mi", None if used_bytes is None else used_bytes >> 20),
+        "STATUS": guest.reason or "OK",
+    }
+
+
+def _group_cells(listing: Listing, line: GroupLine) -> dict[str, str]:
+    cells = {
+        "GROUP": line.key[1],
+        "VMS": str(len(line.guests)),
+        "GUEST": _amount("{:.0f}%", line.mean_percent),
+    }
+    scaler = line.scaler
+    if scaler is None:
+        hpa = "<none>" if listing.are_hpas_known else "<unknown>"
+        return cells | {"HPA": hpa} | dict.fromkeys(("TARGET", "REPLICAS", "MIN", "MAX"), NOTHING)
+    return cells | {
+        "HPA": scaler.key[1],
+        "TARGET": ",".join(map(_target, scaler.metrics)) or NOTHING,
+        "REPLICAS": _replicas(scaler),
+        "MIN": str(scaler.min_replicas),
+        "MAX": str(scaler.max_replicas),
+    }
+
+
+def _target(metric: Metric) -> str:
+    if metric.target_type == "Utilization" or metric.name in _PERCENTAGES:
+        return f"{metric.name}:{metric.target:g}%"
+    if metric.name == "memory":
+        return f"memory:{quantities.format_bytes(round(metric.target))}"
+    return f"{metric.name}:{quantities.format_thousandths(metric.target)}"
+
+
+def _replicas(scaler: Autoscaler) -> str:
+    current, desired = scaler.current_replicas, scaler.desired_replicas
+    # An HPA that has no metric reports that it desires 0, and does nothing about it.
+    is_moving = current is not None and desired and desired != current
+    return f"{current}->{desired}" if is_moving else _amount("{}", current)
+
+
+def _amount(template: str, amount: float | None) -> str:
+    return NOTHING if amount is None else template.format(amount)

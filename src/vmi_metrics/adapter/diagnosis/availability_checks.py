@@ -1,0 +1,95 @@
+"""Whether kube-apiserver gets an answer from the adapter."""
+
+from collections.abc import Iterator
+
+from vmi_metrics.adapter.core import names
+from vmi_metrics.adapter.core.names import Api
+from vmi_metrics.adapter.diagnosis.findings import Command, Finding, kubectl
+from vmi_metrics.adapter.diagnosis.ownership_checks import register
+from vmi_metrics.adapter.diagnosis.snapshot import Part, Snapshot
+from vmi_metrics.apiservice import api_services
+
+_CERTIFICATE_ERROR = "x509:"
+
+
+def unavailable(snapshot: Snapshot) -> Iterator[Finding]:
+    """APIServices that fail for one reason make one finding."""
+    by_reason: dict[str, dict[str, str]] = {}
+    for name in filter(snapshot.is_ours, snapshot.api_services):
+        cause = api_services.why_unavailable(snapshot.api_services[name])
+        if cause is None and name in snapshot.call_errors and not _is_distrusted(snapshot, name):
+            cause = f"a call fails: {snapshot.call_errors[name]}"
+        if cause:
+            by_reason.setdefault(cause.partition(":")[0], {})[name] = cause
+    for reason, causes in by_reason.items():
+        fix, commands = _remedy(snapshot, reason, list(causes))
+        yield Finding(f"APIService {', '.join(causes)}", next(iter(causes.values())), fix, commands)
+
+
+def ca_bundle(snapshot: Snapshot) -> Iterator[Finding]:
+    if distrusted := [name for name in snapshot.api_services if _is_distrusted(snapshot, name)]:
+        yield Finding(
+            f"APIService {', '.join(distrusted)}",
+            "its caBundle does not vouch for the adapter's certificate: "
+            + snapshot.call_errors[distrusted[0]],
+            "Register again, with --tls-ca-file if you supply the certificate. The adapter mends "
+            "caBundle itself unless it may not patch APIServices or something else writes there: "
+            "see its log.",
+            _registrations(snapshot, distrusted),
+        )
+
+
+def adapter_silent(snapshot: Snapshot) -> Iterator[Finding]:
+    """For what the APIService does not explain, and for a caller who may not read that."""
+    own = snapshot.api_services.get(names.OWN_API_SERVICE)
+    is_explained = Part.API_SERVICES not in snapshot.forbidden and (
+        own is None
+        or api_services.why_unavailable(own)
+        or names.OWN_API_SERVICE in snapshot.call_errors
+    )
+    if snapshot.unanswered and not is_explained:
+        yield Finding(
+            f"API {names.OWN_GROUP}",
+            f"the adapter does not answer: {min(snapshot.unanswered.items())[1]}",
+            "Check that it is registered, and read its log.",
+            [("kubectl", "get", "apiservice", names.OWN_API_SERVICE), _log(snapshot)],
+        )
+
+
+def _is_distrusted(snapshot: Snapshot, name: str) -> bool:
+    return snapshot.is_ours(name) and _CERTIFICATE_ERROR in snapshot.call_errors.get(name, "")
+
+
+def _remedy(snapshot: Snapshot, reason: str, failing: list[str]) -> tuple[str, list[Command]]:
+    if reason == "ServiceNotFound":
+        return (
+            "Install the adapter again. If it is gone for good, unregister it: until then no "
+            "namespace can be deleted.",
+            [_unregistration(snapshot)],
+        )
+    if reason == "ServicePortError":
+        return "Register again, with the Service's port.", _registrations(snapshot, failing)
+    if reason in {"EndpointsNotFound", "MissingEndpoints"}:
+        pods = kubectl(snapshot.service.namespace, "get", "deployments,pods")
+        return "No replica of the adapter is Ready. Find out why.", [pods, _log(snapshot)]
+    return (
+        "Let the control plane reach the adapter's secure port (firewall, NetworkPolicy), or "
+        "install with hostNetwork=true. If it is reached, its log says why it refuses.",
+        [_log(snapshot)],
+    )
+
+
+def _registrations(snapshot: Snapshot, failing: list[str]) -> list[Command]:
+    apis = [api for api in Api if set(api.api_services) & set(failing)]
+    return [register(snapshot, api) for api in apis] or [register(snapshot, None)]
+
+
+def _unregistration(snapshot: Snapshot) -> Command:
+    service = snapshot.service
+    place = (f"--namespace={service.namespace}", f"--service-name={service.name}")
+    return ("vmi-metrics-adapter", "unregister", *place)
+
+
+def _log(snapshot: Snapshot) -> Command:
+    service = snapshot.service
+    return kubectl(service.namespace, "logs", f"deployment/{service.name}", "--tail=50")

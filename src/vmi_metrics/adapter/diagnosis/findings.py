@@ -1,0 +1,51 @@
+"""What a check reports, and the commands that it offers."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vmi_metrics.adapter.core.records import Group
+from vmi_metrics.adapter.diagnosis.autoscalers import Autoscaler, Metric
+
+Command = tuple[str, ...]  # Kept as words, so that only the printer has to get quoting right.
+
+_MOST_NAMES = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    object: str
+    cause: str
+    fix: str
+    commands: Sequence[Command] = ()
+
+
+def kubectl(namespace: str, *words: str) -> Command:
+    return ("kubectl", "-n", namespace, *words)
+
+
+def on_group(verb: str, group: Group, *words: str) -> Command:
+    return kubectl(group.key[0], verb, group.kind.lower(), group.key[1], *words)
+
+
+def on_autoscaler(verb: str, scaler: Autoscaler, *words: str) -> Command:
+    return kubectl(scaler.key[0], verb, "hpa", scaler.key[1], *words)
+
+
+def patch_words(patch_type: str, patch: object) -> tuple[str, ...]:
+    return (f"--type={patch_type}", "-p", json.dumps(patch, separators=(",", ":")))
+
+
+def replace_in_metric(scaler: Autoscaler, metric: Metric, path: str, value: object) -> Command:
+    """A merge patch would replace the HPA's other metrics too."""
+    step = {"op": "replace", "path": f"/spec/metrics/{metric.index}{path}", "value": value}
+    return on_autoscaler("patch", scaler, *patch_words("json", [step]))
+
+
+def some(names: Sequence[str]) -> str:
+    shown, hidden_count = ", ".join(sorted(names)[:_MOST_NAMES]), len(names) - _MOST_NAMES
+    return f"{shown} and {hidden_count} more" if hidden_count > 0 else shown
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

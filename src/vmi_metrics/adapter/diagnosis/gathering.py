@@ -1,0 +1,126 @@
+"""Reads a snapshot, as far as the caller's rights and the adapter's health allow."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+
+import msgspec
+
+from vmi_metrics.adapter.core import names
+from vmi_metrics.adapter.diagnosis import autoscalers, reading
+from vmi_metrics.adapter.diagnosis.snapshot import OtherPod, Part, Snapshot
+from vmi_metrics.adapter.inventory import kinds, shapes
+from vmi_metrics.apiservice import api_services
+from vmi_metrics.apiservice.kube.client import KubeClient, KubeError
+from vmi_metrics.apiservice.kube.objects import Collection
+from vmi_metrics.apiservice.troubles import describe
+
+_API_SERVICES = (names.OWN_API_SERVICE, *(name for api in names.Api for name in api.api_services))
+# Above the 5 s that the adapter gives its upstream when asked for `sources`.
+_AGGREGATED_DEADLINE_SECONDS = 15.0
+
+
+class _Labelled(msgspec.Struct):
+    metadata: shapes.Metadata
+
+
+def _other_pod(raw: msgspec.Raw) -> OtherPod:
+    metadata = msgspec.json.decode(raw, type=_Labelled).metadata
+    return OtherPod(metadata.name, metadata.labels or {})
+
+
+_OTHER_PODS = Collection(
+    "pods",
+    ("/api/v1",),
+    _other_pod,
+    params={"labelSelector": f"{kinds.COMPONENT_LABEL}!={kinds.LAUNCHER}"},
+)
+
+
+async def gather(client: KubeClient, namespace: str | None) -> Snapshot:
+    """No namespace means all. Raises KubeError if the cluster itself does not answer."""
+    reader = _Reader(client, namespace)
+    await reader.read_cluster()
+    await reader.read_through_aggregator()
+    return reader.snapshot
+
+
+class _Reader:
+    def __init__(self, client: KubeClient, namespace: str | None) -> None:
+        self.snapshot = Snapshot(time.time())
+        self._client = client
+        self._namespace = namespace
+
+    async def read_cluster(self) -> None:
+        scope = (self._client, self.snapshot.inventory, self._namespace)
+        await self._if_allowed(Part.API_SERVICES, self._api_services())
+        await self._if_allowed(Part.AUTOSCALERS, self._autoscalers())
+        await self._if_allowed(Part.GROUPS, reading.fill_groups(*scope))
+        await self._if_allowed(Part.VMIS, reading.fill_vmis(*scope))
+        await self._if_allowed(Part.PODS, self._pods())
+        with suppress(KubeError):  # It only makes a fix more exact.
+            await self._service()
+
+    async def read_through_aggregator(self) -> None:
+        """All at once, since each call to an unreachable server takes the whole deadline."""
+        await asyncio.gather(
+            self._from_adapter(Part.GUESTS, self._guests()),
+            self._from_adapter(Part.SOURCES, self._sources()),
+            *map(self._call, self.snapshot.api_services),
+        )
+
+    async def _if_allowed(self, part: Part, read: Awaitable[None]) -> None:
+        try:
+            await read
+        except KubeError as error:
+            if error.code != 403:
+                raise
+            self.snapshot.forbidden.add(part)
+
+    async def _from_adapter(self, part: Part, read: Awaitable[None]) -> None:
+        try:
+            async with asyncio.timeout(_AGGREGATED_DEADLINE_SECONDS):
+                await self._if_allowed(part, read)
+        except (KubeError, TimeoutError) as error:
+            self.snapshot.unanswered[part] = describe(error)
+
+    async def _call(self, name: str) -> None:
+        """The aggregator's own probe verifies no certificate, so only a real call can tell."""
+        version, _, group = name.partition(".")
+        try:
+            async with asyncio.timeout(_AGGREGATED_DEADLINE_SECONDS):
+                await self._client.get(f"/apis/{group}/{version}")
+        except (KubeError, TimeoutError) as error:
+            self.snapshot.call_errors[name] = describe(error)
+
+    async def _api_services(self) -> None:
+        found = {name: await self._client.find(api_services.path(name)) for name in _API_SERVICES}
+        self.snapshot.api_services = {name: each for name, each in found.items() if each}
+
+    async def _service(self) -> None:
+        service = self.snapshot.service
+        found = await self._client.find(
+            f"/api/v1/namespaces/{service.namespace}/services/{service.name}"
+        )
+        self.snapshot.is_service_absent = found is None
+        ports = (found or {}).get("spec", {}).get("ports") or ()
+        secure = (each["port"] for each in ports if each.get("name") != "metrics")
+        self.snapshot.service_port = next(secure, None)
+
+    async def _autoscalers(self) -> None:
+        self.snapshot.autoscalers = await reading.every(
+            self._client, autoscalers.COLLECTION, self._namespace
+        )
+
+    async def _pods(self) -> None:
+        await reading.fill_pods(self._client, self.snapshot.inventory, self._namespace)
+        for namespace in {group.key[0] for group in self.snapshot.groups}:
+            others = await reading.every(self._client, _OTHER_PODS, namespace)
+            self.snapshot.other_pods[namespace] = others
+
+    async def _guests(self) -> None:
+        self.snapshot.guests = await reading.guests(self._client, self._namespace)
+
+    async def _sources(self) -> None:
+        self.snapshot.sources = await reading.sources(self._client)

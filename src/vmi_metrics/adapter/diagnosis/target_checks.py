@@ -1,0 +1,133 @@
+"""Whether an HPA aims at a group that exists, with a target that means what it says."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from vmi_metrics.adapter.core import names
+from vmi_metrics.adapter.core.names import Api
+from vmi_metrics.adapter.core.records import CpuMode, Group, GroupKind
+from vmi_metrics.adapter.diagnosis.autoscalers import Autoscaler, Metric
+from vmi_metrics.adapter.diagnosis.findings import Finding, kubectl, replace_in_metric, some
+from vmi_metrics.adapter.diagnosis.snapshot import Snapshot
+from vmi_metrics.apiservice.wire import quantities
+
+_PERCENTAGES = {names.CPU_PERCENT, names.STEAL_PERCENT, names.MEMORY_PERCENT}
+_SUGGESTED_SHARE = 0.8  # Of the highest target that can still be passed.
+_NEGLIGIBLE_SHARE = 0.05
+
+
+def target_missing(snapshot: Snapshot) -> Iterator[Finding]:
+    for scaler in snapshot.autoscalers:
+        namespace = scaler.key[0]
+        described = (each.described for each in scaler.metrics if each.api and each.described)
+        for kind, name in dict.fromkeys([(scaler.target_kind, scaler.target_name), *described]):
+            if kind in set(GroupKind) and (
+                (GroupKind(kind), (namespace, name)) not in snapshot.inventory.groups.by_key
+            ):
+                yield Finding(
+                    str(scaler),
+                    f"it refers to the {kind} {name}, which does not exist in its namespace",
+                    "Correct the kind and name in the HPA, or create the group.",
+                    [kubectl(namespace, "get", GroupKind(kind).plural)],
+                )
+
+
+def rivals(snapshot: Snapshot) -> Iterator[Finding]:
+    scalers: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for scaler, group in snapshot.scaled_groups():
+        scalers[group.key[0], str(group)].append(scaler.key[1])
+    for (namespace, title), found in scalers.items():
+        if len(found) > 1:
+            yield Finding(
+                title,
+                f"the HPAs {some(found)} all scale it, so none of them acts",
+                "Keep one HPA, and list every metric in it.",
+                [kubectl(namespace, "get", "hpa", *found)],
+            )
+
+
+def average_value(snapshot: Snapshot) -> Iterator[Finding]:
+    for scaler, group, metric in _served_metrics(snapshot):
+        is_absolute = (metric.name, metric.target_type) == ("cpu", "AverageValue")
+        if is_absolute and _is_scaled(snapshot, group):
+            rename = replace_in_metric(
+                scaler, metric, f"/{metric.field}/name", names.GUEST_CPU_RESOURCE
+            )
+            yield Finding(
+                str(scaler),
+                f"its cpu target is an AverageValue, but {group} is in utilization mode, where "
+                "cpu is a share of the pod's request and not true cores",
+                f"Target {names.GUEST_CPU_RESOURCE}, which is always true cores.",
+                [rename],
+            )
+
+
+def unreachable(snapshot: Snapshot) -> Iterator[Finding]:
+    for scaler, group, metric in _served_metrics(snapshot):
+        ceiling, margin = _ceiling(snapshot, group, metric), 1 + scaler.scale_up_tolerance
+        if ceiling is None or ceiling > metric.target * margin:
+            continue
+        lower = _SUGGESTED_SHARE * ceiling / margin
+        field, value = _target_entry(metric, float(math.floor(lower)) if lower > 10 else lower)
+        yield Finding(
+            str(scaler),
+            f"it can never scale up on {metric.name}: with a target of {metric.target:g} it acts "
+            f"above {metric.target * margin:g}, and fully busy guests read {ceiling:g}",
+            "Lower the target.",
+            [replace_in_metric(scaler, metric, f"/{metric.field}/target/{field}", value)],
+        )
+
+
+def _served_metrics(snapshot: Snapshot) -> Iterator[tuple[Autoscaler, Group, Metric]]:
+    for scaler, group in snapshot.scaled_groups():
+        for metric in scaler.metrics:
+            if metric.api and not snapshot.is_anothers(metric.api.api_services[0]):
+                yield scaler, group, metric
+
+
+def _sizes(snapshot: Snapshot, group: Group) -> list[tuple[int, int]]:
+    """Each running VM's vCPUs, and its pod's request in millicores."""
+    inventory = snapshot.inventory
+    return [
+        (vmi.vcpus, pod.request_millicores)
+        for pod in inventory.members(group)
+        if (vmi := inventory.vmi_of(pod)) and inventory.host_of(vmi) is pod
+    ]
+
+
+def _is_scaled(snapshot: Snapshot, group: Group) -> bool:
+    """Where requests equal vCPUs, as with dedicated CPUs, the two modes agree."""
+    sizes = _sizes(snapshot, group)
+    do_modes_agree = bool(sizes) and all(
+        math.isclose(1000 * vcpus, millicores, rel_tol=_NEGLIGIBLE_SHARE)
+        for vcpus, millicores in sizes
+    )
+    return snapshot.mode_of(group) is CpuMode.UTILIZATION and not do_modes_agree
+
+
+def _ceiling(snapshot: Snapshot, group: Group, metric: Metric) -> float | None:
+    """What the metric reads when every guest is fully busy; None if that is not known."""
+    if metric.name == names.CPU_PERCENT_SUM:
+        # A sum over other VMs than the ones being scaled can be any multiple of their number.
+        is_own = metric.described == (group.kind, group.key[1]) or (
+            metric.api is Api.EXTERNAL and metric.selector == group.selector
+        )
+        return 100.0 if is_own and metric.target_type == "AverageValue" else None
+    is_utilization_mode = snapshot.mode_of(group) is CpuMode.UTILIZATION
+    if metric.name in _PERCENTAGES or (metric.is_cpu_utilization and is_utilization_mode):
+        return 100.0
+    is_cores = metric.name in {names.GUEST_CPU_RESOURCE, names.CPU_CORES} or (
+        metric.name == "cpu" and not _is_scaled(snapshot, group)
+    )
+    sizes = _sizes(snapshot, group)
+    if metric.is_cpu_utilization:
+        return max((1e5 * vcpus / request for vcpus, request in sizes if request), default=None)
+    is_average = metric.target_type == "AverageValue"
+    return max(vcpus for vcpus, _request in sizes) if sizes and is_cores and is_average else None
+
+
+def _target_entry(metric: Metric, amount: float) -> tuple[str, int | str]:
+    if metric.target_type == "Utilization":
+        return "averageUtilization", max(1, int(amount))
+    return "averageValue", quantities.format_thousandths(round(amount, 2))
