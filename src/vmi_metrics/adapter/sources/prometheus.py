@@ -10,7 +10,7 @@ import msgspec
 
 from vmi_metrics.adapter.core import readings, stored
 from vmi_metrics.adapter.core.history import Moment
-from vmi_metrics.adapter.sources import pacing
+from vmi_metrics.adapter.sources import pacing, replies
 from vmi_metrics.adapter.sources.health import Health, SourceType
 from vmi_metrics.adapter.sources.ledger import Ledger
 from vmi_metrics.adapter.sources.store_client import PrometheusClient, QueryError, Result
@@ -33,6 +33,7 @@ class PrometheusSource:
         self._streams: dict[str, stored.NodeStream] = {}
         self._range = f"[{math.ceil(ledger.timing.longest_span_seconds * 1000)}ms]"
         self._monotonic_minus_epoch = math.inf
+        self._newest_epoch = -math.inf  # Of the VM samples in this poll.
 
     def why_not_ready(self) -> str | None:
         if self._state.last_success or self._state.attempts >= _TRIES_BEFORE_READY:
@@ -42,18 +43,21 @@ class PrometheusSource:
     async def run(self) -> None:
         async with self._client:
             async for _ in pacing.ticks(self._ledger.timing.resolution_seconds):
-                started = self._ledger.clock()
-                # Held steady, so that spans are the store's own and a sample read twice is one.
-                offset = started.monotonic - started.epoch
-                if abs(offset - self._monotonic_minus_epoch) > _CLOCK_STEP_SECONDS:
-                    self._monotonic_minus_epoch = offset
-                if problem := await self._poll():
-                    self._health.failed(self._state, problem)
-                else:
-                    self._health.succeeded(self._state, started)
-                self._health.durations.observe(self._ledger.clock().monotonic - started.monotonic)
+                await self.poll()
 
-    async def _poll(self) -> str | None:
+    async def poll(self) -> None:
+        started = self._ledger.clock()
+        # Held steady, so that spans are the store's own and a sample read twice is one.
+        offset = started.monotonic - started.epoch
+        if abs(offset - self._monotonic_minus_epoch) > _CLOCK_STEP_SECONDS:
+            self._monotonic_minus_epoch = offset
+        if problem := await self._read_store():
+            self._health.failed(self._state, problem)
+        else:
+            self._health.succeeded(self._state, started)
+        self._health.durations.observe(self._ledger.clock().monotonic - started.monotonic)
+
+    async def _read_store(self) -> str | None:
         """What went wrong, if anything did. A failed query costs only its own nodes."""
         vmis = self._ledger.inventory.vmis.values()
         nodes = sorted({vmi.node for vmi in vmis if vmi.phase == "Running" and vmi.node})
@@ -63,26 +67,39 @@ class PrometheusSource:
         except QueryError as error:
             return str(error)
         problem, releases = None, await _releases(info)
-        has_series = not nodes
+        self._newest_epoch = -math.inf
         for start in range(0, len(nodes), _NODES_PER_QUERY):
             try:
                 result = await self._read_nodes(nodes[start : start + _NODES_PER_QUERY], releases)
             except QueryError as error:
                 problem = str(error)
                 continue
-            has_series = has_series or bool(result.data.result)
             if result.warnings:
                 problem = f"the reply is partial: {describe(QueryError(result.warnings[0]))}"
-        if not problem and not has_series:
-            return f"it has no recent {readings.PREFIX}vcpu_* samples; does it scrape virt-handler?"
-        return problem
+        return problem or (self._why_not_current() if nodes else None)
+
+    def _why_not_current(self) -> str | None:
+        timing, age_seconds = self._ledger.timing, self._ledger.clock().epoch - self._newest_epoch
+        if age_seconds == math.inf:
+            return (
+                f"it has no recent {readings.PREFIX}vcpu_* samples with the label `node`; "
+                "does it scrape virt-handler?"
+            )
+        if age_seconds > timing.window_seconds:
+            return "its newest sample is older than --window; check its clock and scrape interval"
+        if age_seconds < -timing.resolution_seconds:
+            return "its samples are dated in the future; check its clock and ours"
+        return None
 
     async def _read_nodes(self, nodes: Sequence[str], releases: Mapping[str, str]) -> Result:
         pattern = json.dumps("|".join(re.sub(r"([^-\w])", r"\\\1", node) for node in nodes))
         result = await self._client.query(f'{{__name__=~"{_NAMES}",node=~{pattern}}}{self._range}')
+        # A sample from the future would never go stale, and would hide all that follow it.
+        latest_epoch = self._ledger.clock().epoch + self._ledger.timing.resolution_seconds
         async for series in _each_series(result):
-            if series.metric.get("node") in nodes:
-                self._streams[series.metric["node"]].add(series)
+            if series.values and series.metric.get("node") in nodes:
+                self._streams[series.metric["node"]].add(series, latest_epoch)
+                self._newest_epoch = max(self._newest_epoch, series.values[-1][0])
         for node in nodes:
             self._record(node, releases, is_partial=bool(result.warnings))
             await asyncio.sleep(0)
@@ -91,8 +108,8 @@ class PrometheusSource:
     def _record(self, node: str, releases: Mapping[str, str], *, is_partial: bool) -> None:
         patience_seconds = self._ledger.timing.window_seconds / 3
         scrapes = self._streams[node].drain(releases, patience_seconds, is_partial=is_partial)
-        for epoch, scrape, unit in scrapes:
-            if is_partial:
+        for epoch, scrape, unit, is_settled in scrapes:
+            if not is_settled:
                 self._drop_incomplete(scrape)
             taken = Moment(epoch + self._monotonic_minus_epoch, epoch)
             self._ledger.record(node, scrape, unit, taken, is_stored=True)
@@ -109,7 +126,7 @@ class PrometheusSource:
 async def _each_series(result: Result) -> AsyncIterator[stored.Series]:
     for count, raw in enumerate(result.data.result or (), start=1):
         try:
-            series = _SERIES.decode(raw)
+            series = replies.decode_element(raw, _SERIES)
         except ValueError:
             result.warnings = [*(result.warnings or ())[:1], "a series in it is malformed"]
         else:

@@ -8,6 +8,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from vmi_metrics.adapter.sources import replies
 from vmi_metrics.adapter.sources.trust import Trust
 from vmi_metrics.apiservice import bodies
 from vmi_metrics.apiservice.troubles import OperatorError, describe
@@ -36,13 +37,18 @@ class Store:
         """Reads the token anew, since it is rotated. Raises OperatorError."""
         headers = {"X-Scope-OrgID": self.tenant} if self.tenant else {}
         if self.token_file:
-            try:
-                headers["Authorization"] = f"Bearer {self.token_file.read_text().strip()}"
-            except (OSError, UnicodeError) as error:
-                raise OperatorError(
-                    f"cannot read --prometheus-token-file: {describe(error)}"
-                ) from error
+            headers["Authorization"] = f"Bearer {_read_token(self.token_file)}"
         return headers
+
+
+def _read_token(path: Path) -> str:
+    try:
+        token = path.read_text().strip()
+    except (OSError, UnicodeError) as error:
+        raise OperatorError(f"cannot read --prometheus-token-file: {describe(error)}") from error
+    if not (token and token.isascii() and token.isprintable()):
+        raise OperatorError("--prometheus-token-file must hold one token, on one line")
+    return token
 
 
 class _Data(msgspec.Struct):
@@ -69,17 +75,19 @@ class PrometheusClient:
 
     async def query(self, expression: str) -> Result:
         try:
-            async with self._session.post(
+            async with self._session.get(
                 f"{self.store.url.rstrip('/')}/api/v1/query",
-                data={"query": expression},
+                # Thanos would splice replicas together, each series at a different moment.
+                params={"query": expression, "dedup": "false"},
                 headers=self.store.headers(),
                 ssl=self.store.trust.context(),
                 allow_redirects=False,
             ) as response:
                 if response.status != 200:
                     raise QueryError(f"HTTP {response.status}: {await bodies.excerpt(response)}")
-                return msgspec.json.decode(
-                    await bodies.read(response, MAX_REPLY_BYTES), type=Result
-                )
+                body = bytearray()
+                async for piece in bodies.pieces(response, MAX_REPLY_BYTES):
+                    body += piece
+            return replies.decode(body, Result)
         except (*bodies.TRANSFER_ERRORS, OperatorError, ValueError) as error:
             raise QueryError(describe(error)) from error
