@@ -1,0 +1,83 @@
+"""One soak: rounds of faults in a seeded order, under constant load and real HPAs."""
+
+import itertools
+import random
+import time
+from contextlib import closing, suppress
+
+from tests.soak.faults import Faults
+from tests.soak.fleet import Fleet
+from tests.soak.invariants import RECOVERY_SCRAPES, Judge
+from tests.soak.silencer import Silencer
+from vmi_metrics.adapter.sandbox.cluster import Sandbox
+from vmi_metrics.adapter.sandbox.errors import SandboxError, wait_for
+from vmi_metrics.adapter.sandbox.threads import Loop
+
+TIME_SCALE = 0.2
+QUICK_ROUNDS = (
+    Faults.move_vms,
+    Faults.break_handlers,
+    Faults.kill_adapter,
+    Faults.restart_api_server,
+)
+# The adapter's limit on silence does not shrink with the time scale.
+ALL_ROUNDS = (*QUICK_ROUNDS, Faults.silence_watches)
+_POLL_SECONDS = 0.25
+
+
+def soak(seed, seconds, rounds=ALL_ROUNDS, time_scale=TIME_SCALE, say=print):
+    """Every round is played at least once, however few the seconds."""
+    with Sandbox(time_scale=time_scale) as sandbox:
+        silencer = sandbox.stack.enter_context(closing(Silencer(sandbox.plane)))
+        fleet = Fleet(sandbox)
+        sandbox.install()
+        sandbox.register()
+        fleet.autoscale()
+        judge = Judge(fleet.loads, 15 * time_scale, 5 * time_scale)
+        chance = random.Random(seed)
+        faults, outages, problems = Faults(sandbox, fleet, silencer, chance), [], []
+        with closing(Loop(fleet.poll, _POLL_SECONDS)):
+            try:
+                for play in _schedule(rounds, seconds, chance, say):
+                    outages += (latest := play(faults))
+                    _await_recovery(fleet, latest, judge.resolution_seconds)
+                    if fleet.scaled_groups():
+                        break  # Its VMs are gone, so nothing later would mean anything.
+                fleet.await_autoscalers()
+            except SandboxError as error:
+                problems.append(str(error))
+        verdict = judge.judge(fleet.polls, outages, fleet.scaled_groups())
+        verdict.violations += problems + _unplanned_exits(sandbox, outages)
+        return verdict
+
+
+def _schedule(rounds, seconds, chance, say):
+    started = time.monotonic()
+    for deck in itertools.count():
+        for play in chance.sample(rounds, len(rounds)):
+            elapsed_seconds = time.monotonic() - started
+            if deck and elapsed_seconds > seconds:
+                return
+            say(f"{elapsed_seconds:4.0f} s  {play.__name__.replace('_', ' ')}")
+            yield play
+
+
+def _await_recovery(fleet, outages, resolution_seconds):
+    """And then one scrape of calm. A VM that does not recover is for the judge to name."""
+
+    def is_over():
+        return fleet.polls and all(
+            fleet.polls[-1].began >= each.back and fleet.polls[-1].serves(vm, each.back)
+            for each in outages
+            for vm in each.vms
+        )
+
+    with suppress(SandboxError):
+        wait_for(is_over, "recovery", 30 + RECOVERY_SCRAPES * resolution_seconds)
+    time.sleep(resolution_seconds)
+
+
+def _unplanned_exits(sandbox, outages):
+    kills = sum(each.fault == "adapter killed" for each in outages)
+    exits = len(sandbox.kubelet.retired)
+    return [f"the adapter exited {exits} times for {kills} kills"] if exits > kills else []
