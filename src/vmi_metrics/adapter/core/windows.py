@@ -10,6 +10,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+# A sample is also newer than it looks, by the time that the request took to reach the launcher.
+# Without room for that, a cache as long as the sample age makes a steady load look like a step.
+_DATING_ERROR_PER_SAMPLE_AGE = 1.1
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -38,13 +42,14 @@ def choose_start(
     """The index of the sample to subtract from the newest, or None if all are too close to it."""
     start, low, high = None, 0.0, math.inf
     newest = len(times) - 1
+    dating_error_seconds = sample_age_seconds * _DATING_ERROR_PER_SAMPLE_AGE
     for index in range(newest - 1, -1, -1):
         # Its own step exposes a change that the mean over the whole window would hide.
         for end in (newest, index + 1):
             span, gain = times[end] - times[index], totals[end] - totals[index]
-            low = max(low, (gain - total_error_seconds) / (span + sample_age_seconds))
-            if span > sample_age_seconds:
-                high = min(high, (gain + total_error_seconds) / (span - sample_age_seconds))
+            low = max(low, (gain - total_error_seconds) / (span + dating_error_seconds))
+            if span > dating_error_seconds:
+                high = min(high, (gain + total_error_seconds) / (span - dating_error_seconds))
         if low > high and start is not None:
             break
         if times[newest] - times[index] >= shortest_span_seconds:
