@@ -1,4 +1,7 @@
-"""`top` as a user with the `view` role runs it, and the shipped queries on a real Prometheus."""
+"""`top` as a user with the `view` role runs it, and the shipped queries on a real Prometheus.
+
+The tests share one cluster, and those that damage it come last.
+"""
 
 import http.client
 import json
@@ -314,6 +317,7 @@ def test_the_manual_lists_every_metric_and_alert_and_no_label_names_a_vm(prometh
 def test_a_failing_node_raises_alerts_and_logs_one_json_line_each_way(shop, prometheus):
     kubevirt, replica = shop.sandbox.kubevirt, shop.sandbox.kubelet.replicas[0]
     node = kubevirt.nodes["node-b"]
+    earlier_chars = len(replica.process.log())
     node.handler.fault, scrapes = "500", node.handler.scrapes
     unseen = kubevirt.start_vm("shop", "unseen", manifests.vmi_template({}), node)
 
@@ -325,7 +329,7 @@ def test_a_failing_node_raises_alerts_and_logs_one_json_line_each_way(shop, prom
     unseen.destroy()
 
     def has_recovered():
-        records = map(json.loads, replica.process.log().splitlines())
+        records = map(json.loads, replica.process.log()[earlier_chars:].splitlines())
         levels = [each["level"] for each in records if "node-b" in each["message"]]
         assert levels == ["warning", "info"]
         assert "VmiMetricsSourceFailing" not in prometheus.active_alerts()

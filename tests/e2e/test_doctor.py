@@ -1,0 +1,454 @@
+"""Each test breaks a real cluster in one way. `doctor` must name it, and its fix must cure it."""
+
+import base64
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.e2e.scenes import API_SERVICES, POOL, cpu_target, eventually
+from vmi_metrics.adapter.cli.main import app
+from vmi_metrics.adapter.sandbox import kubelet, pki
+from vmi_metrics.adapter.sandbox.kubevirt import manifests
+from vmi_metrics.adapter.sandbox.metrics_server import API_SERVICE_PATH
+
+OWN_API_SERVICE = f"{API_SERVICES}/v1alpha1.vmi-metrics.internal"
+V1_API_SERVICE = f"{API_SERVICES}/v1.metrics.k8s.io"
+RBAC = "/apis/rbac.authorization.k8s.io/v1"
+ADAPTER_ROLE = f"{RBAC}/clusterroles/vmi-metrics-adapter"
+WITH_HOOK = {"annotations": {manifests.HOOK_SIDECARS: "[]"}}
+
+
+class Cluster:
+    """The adapter in front of metrics-server. A test that disturbs that has the next restore it."""
+
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.is_installed = self.is_registered = False
+        kubevirt = sandbox.start_kubevirt()
+        self.nodes = [kubevirt.add_node(name) for name in ("node-a", "node-b")]
+        self.metrics_server = sandbox.start_metrics_server()
+        self.metrics_server.register()
+
+    def restore(self):
+        self.metrics_server.fault = None
+        for node in self.nodes:
+            node.handler.fault = None
+            if not self.sandbox.api.find(node.pod_path):
+                node.upgrade(node.release)
+        if not self.is_installed:
+            upstream = f"--upstream-url={self.metrics_server.url}"
+            self.sandbox.install(upstream, "--upstream-insecure-tls")
+        if not self.is_registered:
+            self.sandbox.register("--take-over")
+        self.is_installed = self.is_registered = True
+
+
+class Doctor:
+    def __init__(self, scene):
+        self.sandbox, self.namespace = scene.sandbox, scene.namespace
+
+    def report(self, *arguments, kubeconfig=None):
+        """In this process, since polling with a new interpreter each time would take minutes."""
+        flag = f"--kubeconfig={kubeconfig or self.sandbox.plane.kubeconfig}"
+        words = ["doctor", "-o", "json", "-n", self.namespace, flag, *arguments]
+        result = CliRunner().invoke(app, words, catch_exceptions=False)
+        report = json.loads(result.stdout)
+        assert result.exit_code == (1 if report["findings"] else 0)
+        return report
+
+    def finds(self, *checks, **options):
+        """Waits until exactly these checks have a finding, and returns the first one's."""
+
+        def check():
+            findings = self.report(**options)["findings"]
+            assert [each["check"] for each in findings] == list(checks), findings
+            return findings[0] if findings else None
+
+        return eventually(check)
+
+    def paste(self, finding):
+        """Gives its commands to a shell, as a user would."""
+        folders = (self.sandbox.plane.programs["kubectl"].parent, Path(sys.executable).parent)
+        path = os.pathsep.join(map(str, folders))
+        assert finding["commands"]
+        results = [
+            self.sandbox.processes.run(["env", f"PATH={path}", "/bin/sh", "-c", command])
+            for command in finding["commands"]
+        ]
+        assert not any(each.returncode for each in results), results
+        return "".join(each.stdout for each in results)
+
+    def cures(self, finding):
+        self.paste(finding)
+        self.finds()
+
+
+@pytest.fixture(scope="module")
+def cluster(sandbox):
+    return Cluster(sandbox)
+
+
+@pytest.fixture
+def doctor(cluster, scene):
+    cluster.restore()
+    return Doctor(scene)
+
+
+def scaled(scene, *metrics, name="web", behavior=None, **options):
+    """Two VMs, under an HPA that reads them but may not change their number."""
+    group = scene.group(name, 2, **{"work": 2, **options})
+    group.autoscale(*metrics, least=2, most=2, behavior=behavior)
+    return group
+
+
+def average(kind, name, amount):
+    target = {"type": "AverageValue", "averageValue": amount}
+    named = {"name": name} if kind == "Resource" else {"metric": {"name": name}}
+    return {"type": kind, kind.lower(): {**named, "target": target}}
+
+
+def reads(group, percent):
+    def check():
+        assert group.hpa_percent() == pytest.approx(percent, abs=10)
+
+    eventually(check)
+
+
+def test_a_healthy_cluster_passes_every_check_that_the_manual_lists(doctor, scene):
+    reads(scaled(scene), 50)
+    reads(scaled(scene, name="pool", kind=POOL), 50)
+    doctor.finds()
+
+    report = doctor.report("-A")
+    manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    table = manual.partition("### Checks")[2].partition("###")[0]
+    listed = [line.split("`")[1] for line in table.splitlines() if line.startswith("| `")]
+    assert (report["passed"], report["skipped"], report["namespace"]) == (listed, [], None)
+    result = scene.sandbox.command("doctor", "-n", scene.namespace)
+    summary = f"No finding in namespace {scene.namespace} ({len(listed)} checks run).\n"
+    assert (result.returncode, result.stdout, result.stderr) == (0, summary, "")
+
+
+def test_a_bad_annotation_is_reported_as_harmless_text_and_exits_1(doctor, scene):
+    scene.group("web", 0, annotations={"vmi-metrics-adapter/warm-up": "\x1b[2J$(soon)"})
+
+    result = scene.sandbox.command("doctor", "-n", scene.namespace)
+
+    title, cause, _fix, command, *_ = result.stdout.splitlines()
+    assert result.returncode == 1 and "\x1b" not in result.stdout
+    assert title == f"VirtualMachineInstanceReplicaSet {scene.namespace}/web [bad-annotation]"
+    assert "warm-up" in cause and "not a duration" in cause
+    doctor.cures({"commands": [command]})
+
+
+def test_a_pool_whose_inner_template_lacks_the_labels_gets_a_patch(doctor, scene):
+    pool = scaled(scene, kind=POOL, template={"labels": {"os": "linux"}})
+    finding = doctor.finds("selector-matches-nothing")
+    assert "inner template" in finding["cause"] and "kubevirt.io/vm=web" in finding["cause"]
+
+    doctor.paste(finding)
+    assert "Restart" in doctor.finds("selector-matches-nothing")["fix"]
+    pool.scale(0)
+    pool.scale(2)
+    doctor.finds()
+    reads(pool, 50)
+
+
+def test_a_selector_that_matches_other_pods_names_them(doctor, scene, cluster):
+    labels = {"app": "shop"}
+    scene.group("web", 1, labels=labels)
+    scene.ordinary_pod("cache", labels)
+    template = manifests.vmi_template(labels)
+    lone = scene.sandbox.kubevirt.start_vm(scene.namespace, "lone", template, cluster.nodes[0])
+
+    finding = doctor.finds("selector-matches-strangers")
+
+    assert f"the pod cache, {lone.pod}," in finding["cause"]
+    assert "cache" in doctor.paste(finding)
+    lone.destroy()
+
+
+def test_two_groups_that_select_the_same_pods_are_reported_once(doctor, scene):
+    scene.group("blue", 1, labels={"app": "shop"})
+    scene.group("green", 2, labels={"app": "shop", "colour": "green"})
+
+    finding = doctor.finds("selectors-overlap")
+
+    assert finding["object"].endswith("/green") and "/blue" in finding["cause"]
+
+
+def test_a_hook_sidecar_without_a_request_is_cured_by_targeting_compute(doctor, scene):
+    group = scaled(scene, template=WITH_HOOK)
+    finding = doctor.finds("missing-request")
+    assert "hook-sidecar-0" in finding["cause"] and group.guests[0].pod in finding["cause"]
+
+    doctor.cures(finding)
+
+    def reads_compute():
+        (metric,) = scene.api.get(group.hpa_path)["status"]["currentMetrics"] or [{}]
+        assert 40 < metric["containerResource"]["current"]["averageUtilization"] < 60
+
+    eventually(reads_compute)
+
+
+def test_a_missing_request_is_found_on_a_finished_pod_too(doctor, scene):
+    group = scaled(scene)
+    labels = {"kubevirt.io": "virt-launcher", "kubevirt.io/vm": "web"}
+    spec = {"containers": [{"name": "hook-sidecar-0", "image": "hook"}]}
+    pods = f"/api/v1/namespaces/{scene.namespace}/pods"
+    scene.api.create(pods, {"metadata": {"name": "left-over", "labels": labels}, "spec": spec})
+    scene.api.patch(f"{pods}/left-over/status", {"status": {"phase": "Failed"}})
+
+    finding = doctor.finds("missing-request")
+
+    assert "finished pod left-over" in finding["cause"]
+    doctor.cures(finding)
+    reads(group, 50)
+
+
+def test_releasing_finished_pods_lets_the_hpa_see_the_whole_load(doctor, scene, cluster):
+    group = scaled(scene, work=4, node="node-a")
+    for guest in group.guests:
+        guest.migrate(cluster.nodes[1])
+    reads(group, 50)  # Though both guests are fully busy.
+
+    finding = doctor.finds("finished-pods")
+
+    assert "2 finished pods" in finding["cause"]
+    doctor.cures(finding)
+    reads(group, 100)
+
+
+def test_an_average_value_target_is_moved_to_true_cores(doctor, scene):
+    scaled(scene, cpu_target(), average("Resource", "cpu", "1"))
+    cores_mode = {"vmi-metrics-adapter/cpu-mode": "cores"}
+    scaled(scene, average("Resource", "cpu", "1"), name="literal", annotations=cores_mode)
+
+    finding = doctor.finds("average-value")
+
+    assert finding["object"] == f"HorizontalPodAutoscaler {scene.namespace}/web"
+    doctor.cures(finding)
+
+
+def test_a_target_that_busy_guests_cannot_pass_is_lowered_until_they_do(doctor, scene):
+    group = scene.group("web", 2, work=4)
+    group.autoscale(cpu_target(95), least=2, most=3)
+    reads(group, 100)
+
+    finding = doctor.finds("unreachable-target")
+
+    assert "target of 95" in finding["cause"] and group.replicas == 2
+    doctor.cures(finding)
+    group.await_replicas(3)
+
+
+def test_stabilization_shorter_than_the_warm_up_is_lengthened(doctor, scene):
+    behavior = {"scaleDown": {"stabilizationWindowSeconds": 60}}
+    scaled(scene, behavior=behavior, annotations={"vmi-metrics-adapter/warm-up": "3m"})
+
+    finding = doctor.finds("short-stabilization")
+
+    assert "(1m0s)" in finding["cause"] and "(3m0s)" in finding["cause"]
+    doctor.cures(finding)
+
+
+def test_starved_guests_read_as_busy_after_the_fix(doctor, scene):
+    group = scaled(scene)
+    for guest in group.guests:
+        guest.set_load(0.3, steal=0.6)
+
+    doctor.cures(doctor.finds("starved-guests"))
+
+    reads(group, 90)
+
+
+def test_an_hpa_whose_group_does_not_exist_is_named(doctor, scene):
+    scene.api.patch(scaled(scene).hpa_path, {"spec": {"scaleTargetRef": {"name": "wbe"}}})
+
+    finding = doctor.finds("target-missing")
+
+    assert "wbe" in finding["cause"] and "web" in doctor.paste(finding)
+
+
+def test_two_hpas_on_one_group_are_named(doctor, scene):
+    group = scaled(scene)
+    collection = group.hpa_path.rpartition("/")[0]
+    twin = {"metadata": {"name": "twin"}, "spec": scene.api.get(group.hpa_path)["spec"]}
+    scene.api.create(collection, twin)
+
+    assert "twin, web" in doctor.finds("rival-hpas")["cause"]
+    scene.api.delete(f"{collection}/twin")
+
+
+def test_an_hpa_that_fails_for_a_reason_no_check_knows_is_still_reported(doctor, scene):
+    scaled(scene, average("Pods", "queue_length", "10"))
+
+    assert "FailedGetPodsMetric" in doctor.finds("hpa-failing")["cause"]
+
+
+def test_a_node_that_cannot_be_scraped_is_named_with_the_error(doctor, scene, cluster):
+    cluster.nodes[1].handler.fault = "500"
+
+    finding = doctor.finds("node-failing")
+
+    assert finding["object"] == "Node node-b" and "duplicate series" in finding["cause"]
+    assert cluster.nodes[1].pod_path.rpartition("/")[2] in doctor.paste(finding)
+
+
+def test_a_guest_that_its_handler_no_longer_reports_is_named(doctor, scene):
+    group = scaled(scene, node="node-a")
+    reads(group, 50)
+    silent, healthy = group.guests
+    silent.resident.is_reported = False
+
+    cause = doctor.finds("stale-guests")["cause"]
+
+    assert silent.key[1] in cause and healthy.key[1] not in cause
+
+
+def test_a_node_with_vms_but_no_handler_differs_from_no_handler_at_all(doctor, scene, cluster):
+    (guest,) = scene.group("web", 1, node="node-b").guests
+    cluster.nodes[1].remove()
+    finding = doctor.finds("node-without-handler")
+    assert finding["object"] == "Node node-b" and guest.key[1] in finding["cause"]
+
+    cluster.nodes[0].remove()
+    assert "--kubevirt-namespace" in doctor.finds("no-handler")["fix"]
+
+
+def test_an_upstream_that_fails_is_found_though_nothing_else_calls_it(doctor, cluster):
+    cluster.metrics_server.fault = "down"
+
+    assert doctor.finds("upstream-failing")["object"] == f"Upstream {cluster.metrics_server.url}"
+
+
+def test_a_caller_learns_which_checks_their_rights_did_not_allow(doctor, scene):
+    stranger = scene.sandbox.plane.kubeconfig_for_user("viewer")
+    refused = scene.sandbox.command("doctor", "-n", scene.namespace, kubeconfig=stranger)
+    assert refused.returncode == 1 and "your rights allow no check" in refused.stderr
+    assert "api-ca-bundle, because you may not get apiservices" in refused.stdout
+
+    scene.kubectl("create", "rolebinding", "viewer", "--clusterrole=view", "--user=viewer")
+    scene.group("web", 1).guests[0].resident.is_reported = False
+    doctor.finds("stale-guests", kubeconfig=stranger)
+    skipped = {each.pop("check"): each for each in doctor.report(kubeconfig=stranger)["skipped"]}
+    reason = "you may not list sources.vmi-metrics.internal"
+    assert skipped["node-failing"] == {"reason": reason, "forbidden": True}
+
+
+def test_an_api_is_missing_only_once_an_hpa_needs_it(doctor, scene):
+    doctor.finds()
+    scaled(scene, average("Pods", "guest_cpu_percent", "50"))
+
+    finding = doctor.finds("api-missing")
+
+    assert finding["object"] == "APIService v1beta2.custom.metrics.k8s.io"
+    doctor.cures(finding)
+    scene.api.delete(f"{API_SERVICES}/v1beta2.custom.metrics.k8s.io")
+
+
+@pytest.mark.parametrize("is_replaced", [False, True], ids=["patched back", "replaced"])
+def test_a_reverted_takeover_is_taken_over_again(doctor, scene, cluster, is_replaced):
+    annotations = scene.api.get(API_SERVICE_PATH)["metadata"]["annotations"]
+    cluster.metrics_server.register(None if is_replaced else annotations)
+    if not is_replaced:
+        scene.api.delete(V1_API_SERVICE)  # So that only the annotation tells.
+
+    finding = doctor.finds("api-reverted")
+
+    assert "kube-system/metrics-server" in finding["cause"]
+    doctor.cures(finding)
+
+
+def test_v1_in_other_hands_is_taken_over(doctor, scene):
+    scene.api.patch(V1_API_SERVICE, {"spec": {"service": {"name": "other"}}})
+
+    finding = doctor.finds("api-split")
+
+    assert finding["object"] == "APIService v1.metrics.k8s.io"
+    doctor.cures(finding)
+    scene.api.patch(V1_API_SERVICE, {"metadata": {"annotations": None}})
+
+
+def test_a_wrong_ca_bundle_is_found_though_the_api_looks_available(doctor, scene):
+    rules = scene.api.get(ADAPTER_ROLE)["rules"]
+    scene.api.patch(
+        ADAPTER_ROLE, {"rules": [each for each in rules if "patch" not in each["verbs"]]}
+    )
+    wrong = base64.b64encode(pki.Authority("another-ca").pem).decode()
+
+    def is_found():  # The adapter mends it until the API server has seen the narrower role.
+        scene.api.patch(API_SERVICE_PATH, {"spec": {"caBundle": wrong}})
+        assert [each["check"] for each in doctor.report()["findings"]] == ["api-ca-bundle"]
+
+    try:
+        eventually(is_found)
+        assert scene.api.get(API_SERVICE_PATH)["status"]["conditions"][0]["status"] == "True"
+        doctor.cures(doctor.finds("api-ca-bundle"))
+    finally:
+        scene.api.patch(ADAPTER_ROLE, {"rules": rules})
+
+
+def test_an_api_service_with_the_wrong_port_is_registered_again(doctor, scene):
+    scene.api.patch(OWN_API_SERVICE, {"spec": {"service": {"port": 1}}})
+
+    def is_probed():
+        finding = doctor.finds("api-unavailable")
+        assert finding["cause"].startswith("ServicePortError")
+        return finding
+
+    doctor.cures(eventually(is_probed))
+
+
+def test_without_registration_groups_are_still_checked(doctor, scene, cluster):
+    cluster.is_registered = False
+    assert scene.sandbox.command("unregister").returncode == 0
+    assert "not registered" in doctor.finds("api-missing")["cause"]
+
+    scaled(scene, annotations={"vmi-metrics-adapter/cpu-mode": "percent"})
+    doctor.finds("api-missing", "api-foreign", "bad-annotation")
+    _own, foreign, annotation = doctor.report()["findings"]
+    assert f"{scene.namespace}/web" in foreign["cause"]
+    doctor.paste(foreign)
+    doctor.cures(annotation)
+    cluster.is_registered = True
+
+
+def test_with_prometheus_as_the_source_no_handler_is_missed(doctor, scene, cluster):
+    scene.group("web", 1)
+    cluster.is_installed = False
+    scene.sandbox.install(f"--prometheus-url={cluster.metrics_server.url}")  # Not a Prometheus.
+
+    assert cluster.metrics_server.url in doctor.finds("prometheus-failing")["object"]
+
+
+def test_with_the_adapter_down_the_rest_is_still_checked(doctor, scene, cluster):
+    scaled(scene, cpu_target(95))
+    scene.kubectl("create", "rolebinding", "viewer", "--clusterrole=view", "--user=viewer")
+    cluster.is_installed = False
+    scene.api.delete(kubelet.DEPLOYMENT_PATH)
+
+    def is_probed():
+        finding = doctor.finds("api-unavailable", "unreachable-target")
+        assert finding["cause"].startswith(("MissingEndpoints", "EndpointsNotFound"))
+        assert "No replica" in finding["fix"]
+
+    eventually(is_probed)
+    silence = {"check": "node-failing", "reason": "the adapter does not answer", "forbidden": False}
+    assert silence in doctor.report()["skipped"]
+    doctor.finds("adapter-silent", kubeconfig=scene.sandbox.plane.kubeconfig_for_user("viewer"))
+
+    scene.api.delete(kubelet.SERVICE_PATH)
+
+    def is_gone():
+        finding = doctor.finds("api-unavailable", "unreachable-target")
+        assert finding["cause"].startswith("ServiceNotFound")
+        return finding
+
+    cluster.is_registered = False
+    doctor.paste(eventually(is_gone))
+    assert scene.api.find(OWN_API_SERVICE) is None
