@@ -1,0 +1,126 @@
+"""Measures `serve` at 1,000 and 10,000 VMs beside Prometheus, as docs/performance.md says."""
+
+import argparse
+import gzip
+import inspect
+import sys
+import time
+import traceback
+
+import uvloop
+
+from tests.bench.scale import fleet, measurements, pages, peer, rig, targets
+
+_PHASES = {
+    "small": "a tenth of the fleet: CPU, memory and lists",
+    "frequent": "a tenth of the fleet scraped every 5 s, beside a Prometheus that keeps everything",
+    "steady": "the whole fleet beside Prometheus: CPU and memory",
+    "lists": "the whole fleet: the cost of small and large lists",
+    "relist": "the whole fleet: latency and memory while it is listed again",
+    "churn": "the whole fleet: memory under unrelated pods and replacements",
+}
+_LEAST_VMS = 2 * fleet.VMS_PER_GROUP * fleet.GROUPS_PER_NAMESPACE
+
+
+class Record:
+    def __init__(self):
+        self.figures = {}
+        self.failed = []
+        self._started_at = time.monotonic()
+
+    def take(self, run, measure, *arguments):
+        try:
+            outcome = measure(*arguments)
+            figures = uvloop.run(outcome) if inspect.iscoroutine(outcome) else outcome
+        except Exception:  # The other experiments take minutes, and are still worth having.
+            traceback.print_exc()
+            self.failed.append(f"{run} {measure.__name__}")
+            return
+        self.figures |= {f"{run}.{name}": value for name, value in figures.items()}
+        summary = " ".join(f"{name}={value:.4g}" for name, value in figures.items())
+        elapsed_seconds = time.monotonic() - self._started_at
+        print(f"{elapsed_seconds:4.0f} s  {run} {measure.__name__}: {summary}", file=sys.stderr)
+
+
+def populate(cluster):
+    cluster.populate()
+    return {
+        "vms": cluster.fleet.size,
+        "pod_kb": cluster.seeder.launcher.json_bytes / 1000,
+        "vmi_kb": cluster.seeder.vmi.json_bytes / 1000,
+        "page_mb": len(gzip.decompress(pages.Page(cluster.fleet.on_node(0)).gzipped(1))) / 1e6,
+    }
+
+
+def run_small(record, size):
+    with rig.empty(size) as cluster:
+        for measure in (
+            measurements.idle,
+            populate,
+            measurements.start,
+            measurements.steady,
+            measurements.group_lists,
+        ):
+            record.take("small", measure, cluster)
+
+
+def run_frequent(record, size):
+    with rig.empty(size) as cluster:
+        record.take("frequent", populate, cluster)
+        record.take("frequent", measurements.start, cluster, "--metric-resolution=5s")
+        prometheus = peer.Prometheus(cluster, 5, keeps_everything=True)
+        record.take("frequent", measurements.steady, cluster, prometheus)
+
+
+def run_large(record, size, phases):
+    later = {
+        "lists": (measurements.group_lists, measurements.large_replies),
+        "relist": (measurements.relist,),
+        "churn": (measurements.unrelated_pods, measurements.replacements),
+    }
+    with rig.empty(size) as cluster:
+        for measure in (measurements.idle, populate, measurements.start):
+            record.take("large", measure, cluster)
+        if "steady" in phases:
+            prometheus = peer.Prometheus(cluster, 15, keeps_everything=False)
+            record.take("large", measurements.steady, cluster, prometheus)
+        for phase, measures in later.items():
+            for measure in measures if phase in phases else ():
+                record.take("large", measure, cluster)
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        prog="python -m tests.bench.scale",
+        description=__doc__,
+        epilog="\n".join(f"{name:<10}{text}" for name, text in _PHASES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("phases", nargs="*", metavar="PHASE", help="by default all; see below")
+    parser.add_argument("--vms", type=int, default=10_000, help="the targets are for 10,000")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.phases) - _PHASES.keys():
+        parser.error(f"no such phase: {', '.join(unknown)}; choose from {', '.join(_PHASES)}")
+    if arguments.vms % _LEAST_VMS or not 0 < arguments.vms <= 30_000:
+        parser.error(f"--vms must be a multiple of {_LEAST_VMS}, up to the 30,000 that etcd holds")
+    return set(arguments.phases or _PHASES), arguments.vms
+
+
+def main():
+    phases, size = parse_arguments()
+    record = Record()
+    if phases - {"small", "frequent"}:
+        run_large(record, size, phases)
+    if "small" in phases:
+        run_small(record, size // 10)
+    if "frequent" in phases:
+        run_frequent(record, size // 10)
+    print(f"The large fleet has {size:,} VMs, and the small one {size // 10:,}.")
+    is_complete = phases == _PHASES.keys() and not record.failed
+    misses = targets.report(record.figures, expects_all=is_complete)
+    print(f"\nTargets missed: {misses}. Experiments that broke: {', '.join(record.failed) or 0}.")
+    return 1 if misses or record.failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,54 @@
+"""A process that plays every node's virt-handler: `handlers SIZE DIRECTORY`.
+
+It reads its certificate from the directory, and there too how many nodes have had their VMs
+replaced. Once it listens it writes its ports there.
+"""
+
+import asyncio
+import json
+import sys
+import time
+from pathlib import Path
+
+import uvloop
+from aiohttp import web
+
+from tests.bench.scale import fleet, pages
+from vmi_metrics.adapter.sandbox import pki
+from vmi_metrics.certs import contexts
+
+IDENTITY_FILE, PORTS_FILE, REPLACED_FILE = "handler.pem", "handler-ports", "replaced-nodes"
+_HEADERS = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8", "Content-Encoding": "gzip"}
+_BOOTED_AT = time.monotonic() - 3600
+
+
+class Node:
+    def __init__(self, vms, index, directory):
+        self._fleet, self._index, self._directory = vms, index, directory
+        self._generation, self._page = 0, pages.Page(vms.on_node(index))
+
+    async def handle(self, _request):
+        uptime_seconds = time.monotonic() - _BOOTED_AT
+        generation = int(self._index < int((self._directory / REPLACED_FILE).read_text()))
+        if generation != self._generation:
+            self._generation = generation
+            self._page = pages.Page(self._fleet.on_node(self._index, generation))
+        return web.Response(body=self._page.gzipped(uptime_seconds), headers=_HEADERS)
+
+
+async def serve(vms, directory, tls):
+    listeners = [
+        await asyncio.get_running_loop().create_server(
+            web.Server(Node(vms, index, directory).handle, access_log=None), "127.0.0.1", 0, ssl=tls
+        )
+        for index in range(vms.node_count)
+    ]
+    ports = [each.sockets[0].getsockname()[1] for each in listeners]
+    pki.write(directory / PORTS_FILE, json.dumps(ports).encode())
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    files = Path(sys.argv[2])
+    context = contexts.server_context((files / IDENTITY_FILE).read_bytes(), b"")
+    uvloop.run(serve(fleet.Fleet(int(sys.argv[1])), files, context))

@@ -1,0 +1,108 @@
+"""A real control plane with a fleet, its simulated handlers, and `serve` as the chart runs it."""
+
+import json
+import sys
+import time
+from contextlib import contextmanager
+
+from tests.bench.scale import callers, fleet, handlers, seeding
+from vmi_metrics.adapter.sandbox import containers, kubelet, pki
+from vmi_metrics.adapter.sandbox.api import Api
+from vmi_metrics.adapter.sandbox.cluster import Sandbox
+from vmi_metrics.adapter.sandbox.errors import wait_for
+from vmi_metrics.adapter.sandbox.kubevirt import crds, nodes
+from vmi_metrics.apiservice.wire import quantities
+from vmi_metrics.certs import contexts
+
+_ADMINISTRATOR = {"X-Remote-User": "admin", "X-Remote-Group": "system:masters"}
+
+
+class Rig:
+    def __init__(self, sandbox, size):
+        self.plane, self.fleet = sandbox.plane, fleet.Fleet(size)
+        self.proxy_tls = contexts.client_context(
+            None, pki.identity(self.plane.front_proxy), verify=False
+        )
+        # The benchmark starts the replica and plays the HPAs itself.
+        sandbox.kubelet.close()
+        self.plane.controller_manager.stop()
+        sandbox.install(replicas=0, wait=False)
+        crds.install_core(self.plane.api)
+        nodes.publish_authorities(self.plane.api, self.plane.authority)
+        self.seeder = seeding.Seeder(self.plane)
+
+    def populate(self):
+        directory = self.plane.directory
+        identity = self.plane.authority.server("virt-handler", "virt-handler.kubevirt.svc")
+        pki.write(directory / handlers.IDENTITY_FILE, b"".join(pki.identity(identity)))
+        self.report_replaced(0)
+        self.handlers = self.start_module("handlers", self.fleet.size, directory)
+        self.seeder.add_groups(self.fleet.one_of_each_group())
+        for index in range(self.fleet.node_count):
+            self.seeder.add(self.fleet.on_node(index))
+        ports_path = directory / handlers.PORTS_FILE
+        wait_for(lambda: self.handlers.check_alive() or ports_path.exists(), "the handlers", 300)
+        self.handler_ports = json.loads(ports_path.read_text())
+        for index, port in enumerate(self.handler_ports):
+            node = self.fleet.on_node(index)[0].node
+            nodes.create_handler_pod(self.plane.api, node, "127.0.0.1", port)
+        last = self.fleet.on_node(self.fleet.node_count - 1)[-1]
+        self.await_cached(f"/api/v1/namespaces/{last.namespace}/pods/{last.pod_name}")
+        self.await_cached(
+            f"/apis/kubevirt.io/v1/namespaces/{last.namespace}/virtualmachineinstances/{last.name}"
+        )
+
+    def await_cached(self, path):
+        """The API server is busy with what went into etcd until its cache has the last of it."""
+        wait_for(lambda: self.plane.api.find(f"{path}?resourceVersion=0"), path, 300, 0.02)
+
+    def report_replaced(self, node_count):
+        pki.write(self.plane.directory / handlers.REPLACED_FILE, b"%d" % node_count)
+
+    def start_module(self, name, *arguments):
+        command = [sys.executable, "-m", f"{__package__}.{name}", *map(str, arguments)]
+        return self.plane.processes.start(name, command)
+
+    def start_adapter(self, *arguments):
+        """Returns the seconds until it was Ready."""
+        template = self.plane.api.get(kubelet.DEPLOYMENT_PATH)["spec"]["template"]
+        started_at = time.monotonic()
+        self.replica = containers.Replica(self.plane, kubelet.NAMESPACE, template, arguments)
+        self.adapter = self.replica.process
+        self._api = Api(self.replica.port, self.proxy_tls)
+        wait_for(lambda: self.adapter.check_alive() or self.replica.is_ready(), "Ready", 300)
+        return time.monotonic() - started_at
+
+    def get(self, path):
+        return self._api.request("GET", path, headers=_ADMINISTRATOR)
+
+    def list_all(self):
+        response = self.get(f"{callers.BASE_PATH}/pods")
+        if response.code != 200:
+            raise RuntimeError(f"the list of all pods failed: {response.body[:400]}")
+        return response
+
+    def worst_error_points(self, generation=0):
+        """Of any VM's CPU. A VM that is missing, left over or has the wrong memory counts 100."""
+        items = {each["metadata"]["name"]: each for each in self.list_all().json()["items"]}
+        vms = self.fleet.vms(generation)
+        if items.keys() != {vm.pod_name for vm in vms}:
+            return 100.0
+        return max(_error_points(vm, items[vm.pod_name]) for vm in vms)
+
+
+def _error_points(vm, item):
+    def total(resource):
+        texts = (each["usage"][resource] for each in item["containers"])
+        return sum(map(quantities.parse_nanos, texts)) / quantities.NANO
+
+    if total("memory") != vm.used_bytes:
+        return 100.0
+    loads = (total("cpu") / fleet.REQUEST_CORES, total("guest-cpu") / fleet.VCPUS)
+    return max(100 * abs(load - vm.load) for load in loads)
+
+
+@contextmanager
+def empty(size):
+    with Sandbox(time_scale=1.0) as sandbox:
+        yield Rig(sandbox, size)
