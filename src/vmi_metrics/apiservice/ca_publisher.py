@@ -18,6 +18,9 @@ from vmi_metrics.certs import issuing
 
 log = logging.getLogger(__name__)
 
+# A CA that we do not hold may be another replica's: during a rollout to other certificates, or
+# because the kubelet refreshes each replica's files at its own pace, up to two minutes apart.
+_STRANGERS_STAY_SECONDS = 300.0
 _RETRY_SECONDS = 2.0
 _LEAST_GAP_SECONDS = 0.2  # Bounds a tug of war with another writer.
 
@@ -28,13 +31,14 @@ class CaPublisher:
         client: KubeClient,
         service: api_services.Service,
         names: Collection[str],
-        strangers_stay_seconds: float,
+        *,
+        replicas_agree: bool,
     ) -> None:
-        """A CA that we do not hold stays that long, since another replica may still need it."""
+        """Where replicas agree on their CAs, a bundle that lacks those is simply wrong."""
         self._client = client
         self._service = service
         self._names = names
-        self._strangers_stay_seconds = strangers_stay_seconds
+        self._replicas_agree = replicas_agree
         self._objects: dict[str, Json] = {}
         self._bundle: tuple[x509.Certificate, ...] = ()
         self._published_at: float | None = None
@@ -94,9 +98,10 @@ class CaPublisher:
         }
 
     async def _publish(self, name: str, api_service: Json) -> None:
-        held, cutoff = _held(api_service), time.monotonic() - self._strangers_stay_seconds
-        guests = [each for each in held if self._strangers_met_at.get(each, cutoff) > cutoff]
-        wanted = [*self._bundle, *guests]
+        held, cutoff = _held(api_service), time.monotonic() - _STRANGERS_STAY_SECONDS
+        wanted = list(self._bundle)
+        if not self._replicas_agree or set(wanted) <= set(held):
+            wanted += [each for each in held if self._strangers_met_at.get(each, cutoff) > cutoff]
         if set(held) == set(wanted):
             return
         patch = {

@@ -44,7 +44,7 @@ class ExtensionServer:
             client,
             service,
             {each.api_service_name for each in versions},
-            serving_files.FORMER_CA_STAYS_SECONDS if files else 0.0,
+            replicas_agree=files is None,
         )
         self.watches: list[Watch[Any]] = [
             Watch(client, authentication.CONFIG_MAP, self._authenticator.configure),

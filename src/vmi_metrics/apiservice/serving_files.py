@@ -12,8 +12,6 @@ from vmi_metrics.certs import contexts, issuing
 
 log = logging.getLogger(__name__)
 
-# The kubelet refreshes each replica's files at its own pace, up to two minutes apart.
-FORMER_CA_STAYS_SECONDS = 300.0
 _CHECK_SECONDS = 1.0
 _SETTLING = timedelta(seconds=3)
 

@@ -1,7 +1,7 @@
 """An APIService as we write it, and the record on it of whose it was before."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -61,6 +61,8 @@ def claimed(current: Json, endpoint: Endpoint) -> Json:
         annotations = {key: value for key, value in annotations.items() if key not in moved}
         record = Saved(_FORMAT_VERSION, current["spec"], moved)
         annotations[SAVED_ANNOTATION] = msgspec.json.encode(record).decode()
+    elif endpoint.ca_pem in (held_pem := api_services.ca_bundle_pem(current)):
+        endpoint = replace(endpoint, ca_pem=held_pem)  # A replica may still need the others.
     return rewritten(current, _pointed(current["spec"], endpoint), annotations)
 
 

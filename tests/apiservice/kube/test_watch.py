@@ -98,9 +98,10 @@ async def test_a_relist_drops_what_was_deleted_meanwhile(play, ending):
     assert store == {"b": 1}
 
 
-async def test_a_silent_watch_is_replaced_without_a_relist(play):
+async def test_a_silent_watch_is_replaced_without_a_relist_or_an_alarm(play, caplog):
     _, _, requests = await play(page(version="3"), SILENCE)
 
+    assert caplog.messages == []
     assert (requests[2]["watch"], requests[2]["resourceVersion"]) == ("true", "3")
 
 

@@ -71,6 +71,12 @@ def test_a_malformed_label_selector_names_the_place(text, place):
         labels.parse(text)
 
 
+def test_terms_on_one_key_are_merged():
+    repeated = "a!=1,a!=2,b in (1,2),b in (2,3),c>5,c>10,c<90,c<100"
+
+    assert labels.parse(repeated) == labels.parse("a notin (1,2),b=2,c>10,c<90")
+
+
 @pytest.mark.parametrize(
     ("text", "matches"),
     [

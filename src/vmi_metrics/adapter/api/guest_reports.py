@@ -9,7 +9,7 @@ import msgspec
 
 from vmi_metrics.adapter.api.selection import Selection
 from vmi_metrics.adapter.core import reports, usage
-from vmi_metrics.adapter.core.records import CpuMode, Vmi
+from vmi_metrics.adapter.core.records import CpuMode, Pod, Vmi
 from vmi_metrics.adapter.core.verdicts import Missing, Value
 from vmi_metrics.apiservice import openapi
 from vmi_metrics.apiservice.resources import Query, Reply, Resource
@@ -64,12 +64,13 @@ class GuestReports:
             for key in self._inventory.vmis
             if query.namespace in {None, key[0]} and query.name in {None, key[1]}
         )
-        found = []
+        selected = set(self._inventory.pods.select(query.namespace, query.labels))
+        selects_unlabelled, found = query.labels.matches({}), []
         for count, key in enumerate(keys, start=1):
             if (vmi := self._inventory.vmis.get(key)) and query.fields.matches(*key):
-                report = self._report(vmi)
-                if query.labels.matches(report.metadata.labels or {}):
-                    found.append(report)
+                pod = self._inventory.representative_of(vmi)
+                if pod.key in selected if pod else selects_unlabelled:
+                    found.append(self._report(vmi, pod))
             if count % _VMS_PER_TURN == 0:
                 await asyncio.sleep(0)
         if query.name and not found:
@@ -78,9 +79,9 @@ class GuestReports:
             return Reply(tables.encode_table(query.table_version, _COLUMNS, map(_row, found)))
         return Reply(query.encode("GuestMetrics", map(msgspec.json.encode, found)))
 
-    def _report(self, vmi: Vmi) -> reports.GuestReport:
+    def _report(self, vmi: Vmi, pod: Pod | None) -> reports.GuestReport:
         ledger = self._selection.ledger
-        now, pod = ledger.clock(), self._inventory.representative_of(vmi)
+        now = ledger.clock()
         group = self._inventory.group_of(pod) if pod else None
         report = reports.GuestReport(
             reports.Metadata(

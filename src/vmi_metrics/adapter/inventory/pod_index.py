@@ -38,7 +38,10 @@ class PodIndex:
         else:
             keys = sorted(key for key in candidates if namespace is None or key[0] == namespace)
         for requirement in selector.requirements:
-            keys = [key for key in keys if requirement.matches(self.by_key[key].labels)]
+            if requirement.key in self._by_label:
+                keys = [key for key in keys if requirement.matches(self.by_key[key].labels)]
+            elif not requirement.matches({}):  # No pod has the label, so one answer serves all.
+                return []
         return keys
 
     def _narrowings(self, namespace: str | None, selector: Selector) -> Iterator[Collection[Key]]:

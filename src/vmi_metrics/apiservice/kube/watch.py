@@ -120,12 +120,17 @@ class Watch(Generic[Record]):
         deadline = aiohttp.ClientTimeout(
             total=life_seconds + 30, connect=10, sock_read=self._pacing.silence_seconds
         )
+        has_opened = False
         try:
             async with self._client.open("GET", path, params, deadline=deadline) as response:
+                has_opened = True
                 self._recover()
                 async for line in _lines(response):
                     self._handle(_EVENT.decode(line))
         except KubeError as error:
+            # A quiet cluster may send no bookmarks. If it is really gone, reconnecting will say so.
+            if has_opened and isinstance(error.__cause__, TimeoutError):
+                return
             if isinstance(error.__cause__, bodies.BodyError | msgspec.DecodeError):
                 self._path = None  # Resuming would meet the same event again.
             raise

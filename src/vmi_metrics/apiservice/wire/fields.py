@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from vmi_metrics.apiservice.wire.labels import MAX_SELECTOR_CHARS, SelectorError
 
+MAX_TERMS = 64  # Each is tried on every object, while other callers wait.
+
 _FIELDS = ("metadata.name", "metadata.namespace")
 _TERM = re.compile(r"(?:[^,\\]|\\.?)+", re.DOTALL)
 _COMPARISON = re.compile(r"([^=]*?)(!=|==|=)((?:[^=\\]|\\[\\,=])*)", re.DOTALL)
@@ -38,4 +40,6 @@ def parse(text: str) -> FieldSelector:
             )
         field, operator, value = comparison.groups()
         terms.append((field, operator != "!=", _ESCAPE.sub(r"\1", value)))
+        if len(terms) > MAX_TERMS:
+            raise SelectorError(f"it has more than {MAX_TERMS} terms; shorten it")
     return FieldSelector(tuple(terms))

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple, NoReturn
 
 MAX_SELECTOR_CHARS = 64 * 1024
+MAX_SELECTOR_TERMS = 1024
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
@@ -106,12 +107,22 @@ def from_parts(
     for _key, operator, _values in terms:
         if operator not in {"In", "NotIn", "Exists", "DoesNotExist"}:
             raise SelectorError(f"{operator[:80]!r} is not an operator of a label selector")
-    return Selector(
-        frozenset(
-            Requirement(key, Operator(operator), frozenset(values))
-            for key, operator, values in terms
-        )
+    return _merged(
+        Requirement(key, Operator(operator), frozenset(values)) for key, operator, values in terms
     )
+
+
+def _merged(requirements: Iterable[Requirement]) -> Selector:
+    """One requirement for each key and operator, so that repeating them costs no time a pod."""
+    merged: dict[tuple[str, Operator], frozenset[str]] = {}
+    for key, operator, values in requirements:
+        former = merged.get((key, operator), values)
+        merged[key, operator] = former & values if operator is Operator.IN else former | values
+    for (key, operator), values in merged.items():
+        if operator in {Operator.GREATER, Operator.LESS}:
+            strictest = max if operator is Operator.GREATER else min
+            merged[key, operator] = frozenset({strictest(values, key=int)})
+    return Selector(frozenset(Requirement(*term, values) for term, values in merged.items()))
 
 
 def _is_int64(text: str) -> bool:
@@ -132,9 +143,11 @@ class _Parser:
         requirements = [self._requirement()]
         while self._accept(","):
             requirements.append(self._requirement())
+            if len(requirements) > MAX_SELECTOR_TERMS:
+                raise SelectorError(f"it has more than {MAX_SELECTOR_TERMS} terms; shorten it")
         if self._token:
             self._fail("',' or the end")
-        return Selector(frozenset(requirements))
+        return _merged(requirements)
 
     def _requirement(self) -> Requirement:
         is_negated = self._accept("!")
