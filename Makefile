@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+WHEELS := .venv/wheels
 LOCK := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --no-header
 
 .PHONY: install demo test accuracy bench soak fuzz manifest lint format lock
@@ -17,8 +18,14 @@ $(INSTALLED): pyproject.toml requirements/dev.txt
 demo: $(INSTALLED)
 	@$(BIN)/vmi-metrics-adapter demo $(ARGS)
 
+# The tests themselves use no network, so what the image's install steps need is fetched here.
+$(WHEELS): $(INSTALLED) requirements/runtime.txt requirements/build.txt
+	$(BIN)/pip download --quiet --require-hashes --dest $@ -r requirements/runtime.txt -r requirements/build.txt
+	@touch $@
+
 # The end-to-end tests mostly wait, so three control planes share two cores well.
-test: $(INSTALLED)
+test: $(WHEELS)
+	@$(BIN)/python -m vmi_metrics.adapter.sandbox.programs etcd helm prometheus > /dev/null
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 accuracy: $(INSTALLED)

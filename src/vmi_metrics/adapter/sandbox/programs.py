@@ -68,4 +68,4 @@ async def _install(specs: Sequence[str], prefix: Path, cache: Path) -> None:
 
 
 if __name__ == "__main__":
-    print(find(sys.argv[1]))
+    print(*map(find, sys.argv[1:]), sep="\n")

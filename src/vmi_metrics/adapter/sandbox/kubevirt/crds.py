@@ -33,15 +33,15 @@ _VMI_COLUMNS = {
 
 
 def install_core(api: Api) -> None:
-    _install(api, "kubevirt.io", ["v1"], "VirtualMachineInstance", "vmi", _VMI_COLUMNS)
-    _install(api, "kubevirt.io", ["v1"], REPLICA_SET, "vmirs", _SCALABLE)
+    install(api, "kubevirt.io", ["v1"], "VirtualMachineInstance", "vmi", _VMI_COLUMNS)
+    install(api, "kubevirt.io", ["v1"], REPLICA_SET, "vmirs", _SCALABLE)
 
 
 def install_pools(api: Api, versions: Sequence[str]) -> None:
-    _install(api, "pool.kubevirt.io", versions, POOL, "vmpool", _SCALABLE)
+    install(api, "pool.kubevirt.io", versions, POOL, "vmpool", _SCALABLE)
 
 
-def _install(
+def install(
     api: Api, group: str, versions: Sequence[str], kind: str, short_name: str, extra: Json
 ) -> None:
     plural = f"{kind.lower()}s"

@@ -1,0 +1,49 @@
+# Tests and builds every change, and publishes the image for each tag such as v0.1.0.
+# Set the repository variable IMAGE_REPOSITORY (registry/owner/name) and the secrets
+# REGISTRY_USERNAME and REGISTRY_PASSWORD.
+name: image
+
+on:
+  push:
+    branches: [main]
+    tags: ["v*"]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    strategy:
+      matrix:
+        python: ["3.11", "3.13"]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: make lint test
+
+  image:
+    needs: test
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - name: Build
+        run: |
+          docker build -f deploy/Dockerfile -t candidate .
+          docker run --rm --read-only candidate --version
+      - name: Publish
+        if: github.ref_type == 'tag'
+        env:
+          REPOSITORY: ${{ vars.IMAGE_REPOSITORY }}
+          USERNAME: ${{ secrets.REGISTRY_USERNAME }}
+          PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+        run: |
+          image="${REPOSITORY:?set the repository variable IMAGE_REPOSITORY}:${GITHUB_REF_NAME#v}"
+          printf '%s' "$PASSWORD" | docker login --username "$USERNAME" --password-stdin "${REPOSITORY%%/*}"
+          docker tag candidate "$image"
+          docker push "$image"

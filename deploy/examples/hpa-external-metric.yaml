@@ -1,0 +1,34 @@
+# The sum over a selector, at 50 for each replica. Needs the external API.
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: web
+spec:
+  scaleTargetRef:
+    apiVersion: kubevirt.io/v1
+    kind: VirtualMachineInstanceReplicaSet
+    name: web
+  minReplicas: 2
+  maxReplicas: 10
+  metrics:
+    - type: External
+      external:
+        metric:
+          name: guest_cpu_percent_sum
+          selector:
+            matchLabels:
+              app: web
+        target:
+          type: AverageValue
+          averageValue: "50"
+  behavior:
+    # One step for each boot, so that the new VMs take load before more are started.
+    scaleUp:
+      stabilizationWindowSeconds: 60
+      policies:
+        - {type: Pods, value: 2, periodSeconds: 180}
+    # Longer than boot time plus warm-up, or a VM could be removed before it ever counted.
+    scaleDown:
+      stabilizationWindowSeconds: 600
+      policies:
+        - {type: Pods, value: 1, periodSeconds: 120}

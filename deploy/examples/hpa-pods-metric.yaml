@@ -1,0 +1,31 @@
+# The mean over the group's launcher pods. Needs the custom API. Finished pods dilute it.
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: web
+spec:
+  scaleTargetRef:
+    apiVersion: kubevirt.io/v1
+    kind: VirtualMachineInstanceReplicaSet
+    name: web
+  minReplicas: 2
+  maxReplicas: 10
+  metrics:
+    - type: Pods
+      pods:
+        metric:
+          name: guest_cpu_percent
+        target:
+          type: AverageValue
+          averageValue: "50"
+  behavior:
+    # One step for each boot, so that the new VMs take load before more are started.
+    scaleUp:
+      stabilizationWindowSeconds: 60
+      policies:
+        - {type: Pods, value: 2, periodSeconds: 180}
+    # Longer than boot time plus warm-up, or a VM could be removed before it ever counted.
+    scaleDown:
+      stabilizationWindowSeconds: 600
+      policies:
+        - {type: Pods, value: 1, periodSeconds: 120}

@@ -1,0 +1,69 @@
+# A pool kept at 50% of its vCPUs. Put in your own disk image.
+# Every KubeVirt release serves v1alpha1; from v1.7 on, v1beta1 works too.
+apiVersion: pool.kubevirt.io/v1alpha1
+kind: VirtualMachinePool
+metadata:
+  name: web
+  annotations:
+    # A VM is left out until this long after it started, so that booting is not taken for load.
+    vmi-metrics-adapter/warm-up: 2m
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app: web
+  virtualMachineTemplate:
+    metadata:
+      labels:
+        app: web
+    spec:
+      runStrategy: Always
+      template:
+        metadata:
+          # Only these labels reach the pod, so the selector's must be repeated here.
+          labels:
+            app: web
+        spec:
+          domain:
+            cpu:
+              sockets: 2
+            memory:
+              guest: 1Gi
+            devices:
+              disks:
+                - name: root
+                  disk: {bus: virtio}
+          volumes:
+            - name: root
+              containerDisk:
+                image: your-registry/your-disk-image
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: web
+spec:
+  scaleTargetRef:
+    apiVersion: pool.kubevirt.io/v1alpha1
+    kind: VirtualMachinePool
+    name: web
+  minReplicas: 2
+  maxReplicas: 10
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target:
+          type: Utilization
+          averageUtilization: 50
+  behavior:
+    # One step for each boot, so that the new VMs take load before more are started.
+    scaleUp:
+      stabilizationWindowSeconds: 60
+      policies:
+        - {type: Pods, value: 2, periodSeconds: 180}
+    # Longer than boot time plus warm-up, or a VM could be removed before it ever counted.
+    scaleDown:
+      stabilizationWindowSeconds: 600
+      policies:
+        - {type: Pods, value: 1, periodSeconds: 120}

@@ -1,0 +1,185 @@
+"""One release's life under real Helm, in order. The sandbox runs its pods as processes."""
+
+import base64
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.scenes import API_SERVICES, METRICS, Scene, eventually
+from vmi_metrics.adapter.sandbox import pki, programs
+from vmi_metrics.adapter.sandbox.kubelet import DEPLOYMENT_PATH
+from vmi_metrics.adapter.sandbox.kubevirt import crds
+from vmi_metrics.adapter.sandbox.metrics_server import API_SERVICE_PATH
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+SERVER = "system:serviceaccount:vmi-metrics:vmi-metrics-adapter"
+HOOKS = f"{SERVER}-hooks"
+OWN, CUSTOM = "v1alpha1.vmi-metrics.internal", "v1beta2.custom.metrics.k8s.io"
+RESOURCE = {"v1beta1.metrics.k8s.io", "v1.metrics.k8s.io"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def original(sandbox):
+    sandbox.start_kubevirt().add_node("node-a")
+    upstream = sandbox.start_metrics_server()
+    sandbox.plane.kubectl("apply", "-f", str(DEPLOY / "namespace.yaml"))
+    ca = {"metadata": {"name": "upstream-ca"}, "data": {"ca.crt": upstream.authority.pem.decode()}}
+    sandbox.api.create("/api/v1/namespaces/vmi-metrics/configmaps", ca)
+    return upstream.register()
+
+
+@pytest.fixture(scope="module")
+def shop(sandbox):
+    return Scene(sandbox, "shop")
+
+
+@pytest.fixture
+def helm(sandbox, shop):
+    def run(verb, *arguments):
+        command = [
+            programs.find("helm"),
+            verb,
+            "adapter",
+            "--namespace=vmi-metrics",
+            f"--kubeconfig={sandbox.plane.kubeconfig}",
+        ]
+        if verb != "uninstall":
+            values = {
+                "service": {"port": sandbox.service_port},
+                "upstream": {"url": sandbox.metrics_server.url, "caConfigMap": "upstream-ca"},
+                "releaseFinishedPods": {"enabled": True, "namespaces": [shop.namespace]},
+                "networkPolicy": {"enabled": True},
+                "metricResolution": "1500ms",
+                "sampleAge": "500ms",
+                "window": "6s",
+            }
+            command += [
+                DEPLOY / "chart",
+                "--values",
+                pki.write(sandbox.directory / "values.json", json.dumps(values).encode()),
+            ]
+        return sandbox.processes.run([*command, *arguments], seconds=180)
+
+    return run
+
+
+def registered(sandbox):
+    listed = sandbox.api.items(API_SERVICES)
+    return {
+        each["metadata"]["name"]
+        for each in listed
+        if each["spec"].get("service", {}).get("namespace") == "vmi-metrics"
+    }
+
+
+def test_an_install_that_may_not_take_over_fails_and_registers_nothing(sandbox, helm, original):
+    result = helm("install", "--set=apis.custom=true")
+
+    assert result.returncode
+    assert "takeOver=true" in sandbox.kubelet.jobs["vmi-metrics-adapter-register"].process.log()
+    assert registered(sandbox) == set()
+    assert helm("uninstall").returncode == 0
+    assert sandbox.api.get(API_SERVICE_PATH)["spec"] == original["spec"]
+
+
+def test_an_install_registers_once_the_adapter_is_ready_and_the_example_is_served(
+    sandbox, helm, shop
+):
+    shop.kubectl("apply", "-f", str(DEPLOY / "examples/replica-set.yaml"))
+    sandbox.kubevirt.reconcile()
+
+    result = helm("install", "--set=takeOver=true,apis.custom=true")
+
+    assert (result.returncode, result.stderr) == (0, "")  # Pod Security would warn there.
+    assert registered(sandbox) == {OWN, CUSTOM, *RESOURCE}
+    assert len(shop.served("app=web")) == 2
+    assert sandbox.api.items(f"{METRICS}/nodes")
+    assert (
+        "shop/web: cpu will read"
+        in sandbox.kubelet.jobs["vmi-metrics-adapter-register"].process.log()
+    )
+
+
+def test_the_pool_example_selects_its_pods(scene):
+    scene.kubectl("apply", "-f", str(DEPLOY / "examples/pool.yaml"))
+
+    def check():
+        assert "cpu: 0%/50%" in scene.kubectl("get", "hpa")
+
+    eventually(check)
+
+
+def test_its_pods_pass_the_restricted_profile(sandbox):
+    job = sandbox.kubelet.jobs["vmi-metrics-adapter-register"].template
+    for template in (sandbox.api.get(DEPLOYMENT_PATH)["spec"]["template"], job):
+        pod = {"metadata": {"name": "trial"}, "spec": template["spec"]}
+
+        assert (
+            sandbox.api.request("POST", "/api/v1/namespaces/vmi-metrics/pods?dryRun=All", pod).code
+            == 201
+        )
+        assert template["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
+
+
+@pytest.mark.parametrize(
+    ("user", "request_line", "answer"),
+    [
+        (SERVER, "patch apiservices/v1beta1.metrics.k8s.io", "yes"),
+        (SERVER, "patch apiservices/v1.apps", "no"),
+        (SERVER, "create apiservices/v1.metrics.k8s.io", "no"),
+        (SERVER, "delete apiservices/v1.metrics.k8s.io", "no"),
+        (SERVER, "get secrets/vmi-metrics-adapter-tls -n vmi-metrics", "yes"),
+        (SERVER, "get secrets/other -n vmi-metrics", "no"),
+        (SERVER, "list secrets -n vmi-metrics", "no"),
+        (SERVER, "create secrets -n vmi-metrics", "no"),
+        (SERVER, "list configmaps -n kubevirt", "no"),
+        (SERVER, "patch pods -n shop", "yes"),
+        (SERVER, "patch pods -n default", "no"),
+        (SERVER, "delete pods -n shop", "no"),
+        (HOOKS, "delete apiservices/v1.metrics.k8s.io", "yes"),
+        (HOOKS, "update apiservices/v1.apps", "no"),
+        (HOOKS, "create apiservices", "no"),
+        (HOOKS, "list secrets -n vmi-metrics", "no"),
+    ],
+)
+def test_rights(sandbox, user, request_line, answer):
+    result = sandbox.plane.try_kubectl("auth", "can-i", f"--as={user}", *request_line.split())
+
+    assert result.stdout.strip() == answer
+
+
+def test_an_upgrade_to_a_supplied_certificate_and_fewer_apis(sandbox, helm, original):
+    """cert-manager does not run here: the test puts the Secret where it would."""
+    authority = pki.Authority("issuer")
+    pair = authority.server("vmi-metrics-adapter.vmi-metrics.svc")
+    files = {"ca.crt": authority.pem, "tls.crt": pair.certificate_pem, "tls.key": pair.key_pem}
+    data = {name: base64.b64encode(content).decode() for name, content in files.items()}
+    sandbox.api.create(
+        "/api/v1/namespaces/vmi-metrics/secrets",
+        {"metadata": {"name": "vmi-metrics-adapter-cert-manager"}, "data": data},
+    )
+    crds.install(sandbox.api, "cert-manager.io", ["v1"], "Certificate", "cert", {})
+
+    result = helm(
+        "upgrade",
+        "--set=apis.resource=false,apis.custom=true,certManager.enabled=true,certManager.issuerRef.name=own",
+    )
+
+    assert result.returncode == 0, (
+        result.stderr + sandbox.kubelet.jobs["vmi-metrics-adapter-register"].process.log()
+    )
+    assert registered(sandbox) == {OWN, CUSTOM}
+    assert sandbox.api.get(API_SERVICE_PATH)["spec"] == original["spec"]
+    sandbox.await_rollout()
+    assert authority.pem in base64.b64decode(
+        sandbox.api.get(f"{API_SERVICES}/{CUSTOM}")["spec"]["caBundle"]
+    )
+    eventually(lambda: sandbox.plane.kubectl("get", "guestmetrics", "-A"))
+
+
+def test_an_uninstall_unregisters_first(sandbox, helm, original):
+    assert helm("uninstall").returncode == 0
+
+    assert registered(sandbox) == set() and sandbox.api.find(DEPLOYMENT_PATH) is None
+    assert sandbox.api.get(API_SERVICE_PATH)["spec"] == original["spec"]
