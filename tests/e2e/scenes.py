@@ -1,5 +1,6 @@
 """What end-to-end tests set up and read, in a user's terms."""
 
+import re
 import time
 from decimal import Decimal
 from urllib.parse import quote
@@ -182,6 +183,14 @@ class Group:
         status = self.api.get(self.hpa_path).get("status", {})
         metrics = status.get("currentMetrics") or [{}]
         return metrics[0].get("resource", {}).get("current", {}).get("averageUtilization")
+
+    def rescales(self):
+        """Each size that the HPA has set, from its events."""
+        path = f"/api/v1/namespaces/{self.scene.namespace}/events"
+        events = self.api.items(
+            f"{path}?fieldSelector=reason=SuccessfulRescale,involvedObject.name={self.name}"
+        )
+        return [int(re.search(r"New size: (\d+)", each["message"])[1]) for each in events]
 
     def await_decision(self):
         """Until the HPA has read a metric and had time to act on it."""
