@@ -71,9 +71,15 @@ def test_long_names_give_way_to_the_values_in_80_columns_and_stay_distinct(names
     _head, first, second, _blank, _group_head, group = lines = screen(shown, 80)
 
     assert max(map(len, lines)) <= 80 and first != second
-    assert first.split()[-5:] == ["100%", "█████", "2.00", "0%", "12345Mi"]
+    assert first.replace("█", "").split()[-4:] == ["100%", "2.00", "0%", "12345Mi"]
     assert group.split()[-4:] == ["cpu:50%", "2", "1", "9"]
     assert f"{LONG}-1" in screen(shown, 180)[1] and f"{LONG}-1" in list(top_tables.plain(shown))[1]
+
+
+def test_the_bar_goes_before_names_become_unreadable():
+    shown = listing([guest(f"{LONG}-1", 100.0, LONG)], namespace=None)
+
+    assert "█" in screen(shown, 100)[1] and "█" not in screen(shown, 80)[1]
 
 
 def test_a_bar_is_as_long_as_the_percentage_and_a_reason_takes_its_place():

@@ -12,7 +12,8 @@ from vmi_metrics.apiservice.troubles import printable
 _GAP = "  "
 _BAR = "BAR"
 _BAR_COLUMNS = range(5, 31)
-_NAME_COLUMNS_KEPT = 6
+_READABLE_NAME_COLUMNS = 9  # Below this, the bar goes first.
+_LEAST_NAME_COLUMNS = 4
 _NAMES = ("NAMESPACE", "GROUP", "NODE", "HPA", "TARGET", "NAME")  # The last is shortened last.
 _COLOURS = ((85, "red"), (60, "yellow"), (0, "green"))
 
@@ -61,14 +62,22 @@ class _Table:
         return self._columns - sum(self._widths.values()) - len(_GAP) * (len(self._widths) - 1)
 
     def _fit(self) -> None:
-        names = [each for each in _NAMES if each in self._widths]
-        while self._spare_columns() < 0:
+        natural = dict(self._widths)
+        self._shorten_names(_READABLE_NAME_COLUMNS)
+        if self._spare_columns() >= 0:
+            self._widths[_BAR] = min(_BAR_COLUMNS[-1], self._widths[_BAR] + self._spare_columns())
+            return
+        self._widths = {heading: width for heading, width in natural.items() if heading != _BAR}
+        self._shorten_names(_LEAST_NAME_COLUMNS)
+
+    def _shorten_names(self, least_columns: int) -> None:
+        def room(heading: str) -> float:
             # A VM's own name is what one acts on, so it may be twice as long as the others.
-            widest = max(names, key=lambda each: self._widths[each] / (2 if each == "NAME" else 1))
-            if self._widths[widest] <= _NAME_COLUMNS_KEPT:
-                return
+            return self._widths[heading] / (2 if heading == "NAME" else 1)
+
+        names = [each for each in _NAMES if each in self._widths]
+        while self._spare_columns() < 0 and room(widest := max(names, key=room)) > least_columns:
             self._widths[widest] -= 1
-        self._widths[_BAR] = min(_BAR_COLUMNS[-1], self._widths[_BAR] + self._spare_columns())
 
     def _line(self, row: Row) -> Text:
         parts: list[Text] = []
