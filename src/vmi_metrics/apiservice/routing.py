@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from yarl import URL
+
 from vmi_metrics.apiservice.authorization import Access
 from vmi_metrics.apiservice.resources import ApiVersion, Query, Resource
 from vmi_metrics.apiservice.wire import fields, labels, tables
@@ -15,8 +17,22 @@ Parsed = TypeVar("Parsed")
 _PATH = re.compile(
     r"/apis/([^/]+)/([^/]+)(/watch)?(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(?:/([^/]+))?)?/?"
 )
-_LONGEST_CACHED_SELECTOR_CHARS = 256
-_cached_labels = lru_cache(maxsize=4096)(labels.parse)
+_LONGEST_REMEMBERED_CHARS = 256
+_MAX_REMEMBERED = 4096
+
+
+def _remembering(parse: Callable[[str], Parsed]) -> Callable[[str], Parsed]:
+    """Every HPA asks the same thing again and again."""
+    cached = lru_cache(maxsize=_MAX_REMEMBERED)(parse)
+    return lambda text: cached(text) if len(text) <= _LONGEST_REMEMBERED_CHARS else parse(text)
+
+
+_read_labels = _remembering(labels.parse)
+
+
+@_remembering
+def read_params(raw_query: str) -> Mapping[str, str]:
+    return URL.build(query_string=raw_query, encoded=True).query
 
 
 class Route(NamedTuple):
@@ -33,8 +49,9 @@ class Router:
             for version in versions
             for resource in version.resources
         }
+        self.find = _remembering(self._find)
 
-    def find(self, path: str) -> Route | None:
+    def _find(self, path: str) -> Route | None:
         match = _PATH.fullmatch(path)
         if not match:
             return None
@@ -56,12 +73,11 @@ def read_query(route: Route, params: Mapping[str, str], accept: str) -> Query:
     if route.is_watch or params.get("watch", "false").lower() not in {"false", "0"}:
         raise StatusError(405, "metrics cannot be watched; list them again instead")
     label_text, field_text = params.get("labelSelector", ""), params.get("fieldSelector")
-    is_short = len(label_text) <= _LONGEST_CACHED_SELECTOR_CHARS
     return Query(
         route.api_version,
         route.access.namespace or None,
         route.access.name or None,
-        _parse("labelSelector", _cached_labels if is_short else labels.parse, label_text),
+        _parse("labelSelector", _read_labels, label_text),
         _parse("fieldSelector", fields.parse, field_text) if field_text else fields.EVERYTHING,
         tables.requested_version(accept),
         params,

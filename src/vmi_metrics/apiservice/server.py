@@ -1,9 +1,10 @@
 """Answers one request: health, then who is calling, then whether they may, then the API."""
 
+import asyncio
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 from aiohttp import web
 
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 MAX_REQUESTS_IN_FLIGHT = 400
 # Lets `register` tell our answer from the former owner's.
 SERVED_BY_HEADER = "X-Served-By"
+_SLICE_BYTES = 120 * 1024
 _NOT_HEADER_TEXT = re.compile(r'[^ -~]|["\\]')
 
 
@@ -65,11 +67,16 @@ class ApiServer:
         self._in_flight += 1
         try:
             await self._authorizer.check(user, route.access)
-            query = routing.read_query(route, request.query, request.headers.get("Accept", ""))
+            params = routing.read_params(request.rel_url.raw_query_string)
+            query = routing.read_query(route, params, request.headers.get("Accept", ""))
             reply = await route.resource.handle(query)
         finally:
             self._in_flight -= 1
-        response = web.Response(body=reply.body, headers=self._headers)
+        if len(reply.body) <= _SLICE_BYTES:
+            response = web.Response(body=reply.body, headers=self._headers)
+        else:
+            length = {"Content-Length": str(len(reply.body))}
+            response = web.Response(body=_slices(reply.body), headers=self._headers | length)
         for warning in reply.warnings:
             text = _NOT_HEADER_TEXT.sub("'", warning[:500])
             response.headers.add("Warning", f'299 - "{text}"')
@@ -93,6 +100,13 @@ class ApiServer:
     def _refuse(self, error: StatusError) -> web.Response:
         extra = {405: {"Allow": "GET, HEAD"}, 429: {"Retry-After": "1"}}.get(error.code, {})
         return web.Response(status=error.code, body=error.encode(), headers=self._headers | extra)
+
+
+async def _slices(body: bytes) -> AsyncIterator[bytes]:
+    """Written whole, megabytes would be copied three more times while other callers wait."""
+    for start in range(0, len(body), _SLICE_BYTES):
+        yield body[start : start + _SLICE_BYTES]
+        await asyncio.sleep(0)
 
 
 def _require_read(request: web.BaseRequest) -> None:

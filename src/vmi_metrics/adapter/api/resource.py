@@ -1,10 +1,13 @@
 """`metrics.k8s.io`: launcher pods from guest samples, everything else from the upstream."""
 
+from collections.abc import Sequence
+from operator import attrgetter
+
 import msgspec
 
 from vmi_metrics.adapter.api import metrics_shapes
 from vmi_metrics.adapter.api.metrics_shapes import Item
-from vmi_metrics.adapter.api.pod_items import PodItems
+from vmi_metrics.adapter.api.pod_items import Encoded, PodItems
 from vmi_metrics.adapter.api.selection import Selection
 from vmi_metrics.adapter.api.upstream import Upstream, UpstreamError
 from vmi_metrics.adapter.core.names import Api
@@ -70,15 +73,15 @@ class ResourceApi:
         else:
             items = await self._get_pod(query, (query.namespace or "", query.name))
         if query.table_version:
-            rows = [metrics_shapes.pod_row(item, self._hosted(key)) for key, item in items.items()]
+            rows = [metrics_shapes.pod_row(item.json, self._hosted(item.key)) for item in items]
             body = tables.encode_table(query.table_version, metrics_shapes.POD_COLUMNS, rows)
         else:
-            body = query.encode("PodMetrics", items.values())
+            body = query.encode("PodMetrics", [item.json for item in items])
         return Reply(body, warnings)
 
-    async def _list_pods(self, query: Query, warnings: list[str]) -> dict[Key, bytes]:
+    async def _list_pods(self, query: Query, warnings: list[str]) -> Sequence[Encoded]:
         groups = self._inventory.groups.with_selector(query.namespace, query.labels)
-        others: dict[Key, bytes] = {}
+        others: list[Encoded] = []
         failure = None
         if self._upstream and not groups:
             try:
@@ -86,10 +89,11 @@ class ResourceApi:
             except StatusError as error:
                 failure = error
         now = self._ledger.clock()
-        items = self._items.of(self._inventory.pods.select(query.namespace, query.labels), now)
-        self._selection.require_a_guest(groups, items, now)
+        items = self._items.select(query.namespace, query.labels, now)
+        if not (items and items[0].is_host):
+            self._selection.require_a_guest(groups, (item.key for item in items), now)
         if query.fields.terms:
-            items = {key: item for key, item in items.items() if query.fields.matches(*key)}
+            items = [item for item in items if query.fields.matches(*item.key)]
         if not items and not others:
             self._selection.require_synced()
             if failure:
@@ -98,14 +102,14 @@ class ResourceApi:
             warnings.append(f"only VMs are listed: {failure}")
         if not self._ledger.is_open:
             warnings.append(f"no VM is listed: {self._selection.explain(Missing.NOT_SYNCED)}")
-        return dict(sorted((others | items).items())) if others else items
+        return sorted([*others, *items], key=attrgetter("key")) if others else items
 
-    async def _get_pod(self, query: Query, key: Key) -> dict[Key, bytes]:
+    async def _get_pod(self, query: Query, key: Key) -> Sequence[Encoded]:
         if pod := self._inventory.pods.by_key.get(key):
             now = self._ledger.clock()
             verdict = self._ledger.pod(pod, now)
             if isinstance(verdict, Value):
-                return self._items.of([key], now)
+                return self._items.get(pod, now)
             reason = self._selection.explain(verdict)
         elif self._upstream and (items := await self._forward(self._upstream, "pods", query, [])):
             return items
@@ -124,7 +128,7 @@ class ResourceApi:
         items = await self._forward(self._upstream, "nodes", query, warnings)
         if query.name and not items:
             raise StatusError(404, f"the upstream has no metrics for node {query.name!r}")
-        encoded = [item for _key, item in sorted(items.items())]
+        encoded = [item.json for item in sorted(items, key=attrgetter("key"))]
         if query.table_version:
             rows = map(metrics_shapes.node_row, encoded)
             body = tables.encode_table(query.table_version, metrics_shapes.NODE_COLUMNS, rows)
@@ -134,18 +138,19 @@ class ResourceApi:
 
     async def _forward(
         self, upstream: Upstream, resource: str, query: Query, warnings: list[str]
-    ) -> dict[Key, bytes]:
+    ) -> list[Encoded]:
         try:
             answer = await upstream.ask(resource, query.namespace, query.name, query.params)
         except UpstreamError as error:
             raise StatusError(503, f"the upstream metrics-server failed: {error}") from error
         if answer.bad_items:
             warnings.append(f"left out {answer.bad_items} malformed items from the upstream")
-        return {
+        by_key = {
             (item.metadata.namespace, item.metadata.name): msgspec.json.encode(item)
             for item in answer.items
             if self._is_wanted(item, query)
         }
+        return [Encoded(key, encoded) for key, encoded in by_key.items()]
 
     def _is_wanted(self, item: Item, query: Query) -> bool:
         """Never a launcher: its whole-pod cores can be ten times what we would serve."""

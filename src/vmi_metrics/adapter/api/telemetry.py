@@ -1,5 +1,6 @@
 """The adapter's own metrics, read from its state when Prometheus asks. No label names a VM."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from vmi_metrics.apiservice.extension import ExtensionServer
 from vmi_metrics.apiservice.kube.watch import Watch
 
 _Samples = Iterable[tuple[Sequence[str], float]]
+_VMS_PER_TURN = 100
 
 
 class Telemetry:
@@ -26,6 +28,7 @@ class Telemetry:
         self._health = health
         self._server = server
         self._watches = watches
+        self._census: tuple[Counter[Missing], list[float]] = (Counter(), [])
         self._registry = CollectorRegistry()
         self._registry.register(self)
         self._registry.register(health.durations)
@@ -34,6 +37,7 @@ class Telemetry:
     async def handle(self, request: web.BaseRequest) -> web.Response:
         if request.path != "/metrics":
             return web.Response(status=404, text="the metrics are at /metrics\n")
+        self._census = await self._take_census()
         content_type = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=generate_latest(self._registry), headers=content_type)
 
@@ -73,15 +77,22 @@ class Telemetry:
             ),
         )
 
-    def _guests(self) -> Iterator[Metric]:
-        now = self._ledger.clock()
+    async def _take_census(self) -> tuple[Counter[Missing], list[float]]:
+        """Why VMs have no value, and the ages of the others' samples."""
         reasons, ages = Counter[Missing](), []
-        for vmi in self._ledger.inventory.vmis.values():
+        for index, vmi in enumerate(list(self._ledger.inventory.vmis.values())):
+            if index % _VMS_PER_TURN == 0:
+                await asyncio.sleep(0)  # 10,000 VMs at once would hold up HPAs for 150 ms.
+                now = self._ledger.clock()
             verdict = self._ledger.guest(vmi, now)
             if isinstance(verdict, Missing):
                 reasons[verdict] += 1
             else:
                 ages.append(now.monotonic - verdict.rate.end.monotonic)
+        return reasons, ages
+
+    def _guests(self) -> Iterator[Metric]:
+        reasons, ages = self._census
         yield _gauge("vms_served", "VMs that have a value.", [], [([], len(ages))])
         of_vms = [each for each in Missing if each not in {Missing.NO_VMI, Missing.NOT_HOSTING}]
         without = (([reason], reasons[reason]) for reason in of_vms)

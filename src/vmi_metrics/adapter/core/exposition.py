@@ -14,14 +14,15 @@ MAX_LINE_BYTES = 4 * 1024 * 1024  # v1.0.0 writes lines of 190 kB on large hosts
 MAX_SAMPLES = 50_000  # Of the series we read. A node with 1,000 8-vCPU VMs has 20,000.
 
 _VCPU, _VM = "|".join(VCPU_SERIES), "|".join(VM_SERIES)
+_WORD = "-.0-9A-Za-z_"  # Spelt out, since `re` matches that twice as fast as `\w`.
 # The first branch knows how Go's client lays a line out: sorted labels, no blanks. It can skip the
 # labels in between unparsed, because a quote inside a value is escaped, so `,name="x` is always
 # the start of a label. The second branch takes every other line of these series.
 _WANTED = re.compile(
     rf"""\nkubevirt_(?:
         vmi_(?:({_VCPU})\{{id="(\d{{1,5}})",|({_VM})\{{)(?:[^\n]*",)?
-        name="([-.\w]{{1,253}})",namespace="([-.\w]{{1,63}})",node="[-.\w]*"(?:,state="\w*")?\}}
-        [ ]([-+.\w]+)(?=\n)
+        name="([{_WORD}]{{1,253}}+)",namespace="([{_WORD}]{{1,63}}+)",node="[{_WORD}]*+"
+        (?:,state="\w*+")?\}}[ ]([{_WORD}+]++)(?=\n)
       | (vmi_(?:{_VCPU}|{_VM})|info)([{{ \t][^\n]*)
     )""".encode(),
     re.VERBOSE,

@@ -1,9 +1,9 @@
 """Launcher pods, found by name, by owner or by selector without a scan."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from vmi_metrics.adapter.core.records import Key, Pod
-from vmi_metrics.apiservice.wire.labels import Operator, Selector
+from vmi_metrics.apiservice.wire.labels import Operator, Requirement, Selector
 
 
 class PodIndex:
@@ -30,28 +30,37 @@ class PodIndex:
 
     def select(self, namespace: str | None, selector: Selector) -> Sequence[Key]:
         """Sorted by namespace and name."""
-        candidates = min(self._narrowings(namespace, selector), key=len, default=None)
+        candidates, met = self._narrowest(namespace, selector)
         if candidates is None:
             if self._sorted_keys is None:
                 self._sorted_keys = sorted(self.by_key)
             keys = self._sorted_keys
         else:
-            keys = sorted(key for key in candidates if namespace is None or key[0] == namespace)
+            keys = sorted([key for key in candidates if namespace is None or key[0] == namespace])
         for requirement in selector.requirements:
+            if requirement is met:
+                continue
             if requirement.key in self._by_label:
                 keys = [key for key in keys if requirement.matches(self.by_key[key].labels)]
             elif not requirement.matches({}):  # No pod has the label, so one answer serves all.
                 return []
         return keys
 
-    def _narrowings(self, namespace: str | None, selector: Selector) -> Iterator[Collection[Key]]:
-        if namespace is not None:
-            yield self._by_namespace.get(namespace, ())
-        for key, operator, values in selector.requirements:
+    def _narrowest(
+        self, namespace: str | None, selector: Selector
+    ) -> tuple[Collection[Key] | None, Requirement | None]:
+        """The fewest candidates that an index gives, and the requirement that they all meet."""
+        fewest = None if namespace is None else self._by_namespace.get(namespace, ())
+        met = None
+        for requirement in selector.requirements:
+            key, operator, values = requirement
             if operator is Operator.IN:
                 by_value = self._by_label.get(key, {})
                 found = [_as_set(by_value[value]) for value in values if value in by_value]
-                yield found[0] if len(found) == 1 else set().union(*found)
+                holders = found[0] if len(found) == 1 else set().union(*found)
+                if fewest is None or len(holders) <= len(fewest):
+                    fewest, met = holders, requirement
+        return fewest, met
 
     def _link(self, pod: Pod) -> None:
         if pod.vmi_uid:

@@ -13,6 +13,8 @@ from vmi_metrics.adapter.sources.ledger import Ledger
 
 _TRIES_BEFORE_READY = 3
 _GOLDEN_RATIO = 0.6180339887  # Its multiples spread evenly over an interval, however many.
+# Spread over the whole period, the last node's third try would put Ready off by half a period more.
+_SPREAD_PERIODS = 0.5
 
 
 class HandlerSource:
@@ -71,7 +73,7 @@ class HandlerSource:
     async def _follow(self, handler: Handler, state: SourceState) -> None:
         detector = UnitDetector()
         period_seconds = self._ledger.timing.resolution_seconds
-        offset_seconds = next(self._slots) * _GOLDEN_RATIO % 1 * period_seconds
+        offset_seconds = next(self._slots) * _GOLDEN_RATIO % 1 * _SPREAD_PERIODS * period_seconds
         async for _ in pacing.ticks(period_seconds, offset_seconds):
             await self._scrape(handler, state, detector)
 

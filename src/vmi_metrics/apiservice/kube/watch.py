@@ -20,7 +20,7 @@ from vmi_metrics.apiservice.troubles import OperatorError, Troubles, describe
 log = logging.getLogger(__name__)
 
 _MAX_EVENT_BYTES = 16 * bodies.MIB
-_OBJECTS_PER_TURN = 50
+_OBJECTS_PER_TURN = 10
 # Gone: the version was compacted. Not found: the CRD was removed. Timeout: the version is from
 # the future, as after etcd was restored.
 _RELIST_CODES = frozenset({410, 404, 504})
