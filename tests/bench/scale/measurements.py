@@ -119,21 +119,30 @@ def large_replies(rig):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         opener.open(f"http://127.0.0.1:{rig.replica.metrics_port}/metrics", timeout=30).read()
 
+    def relabel_a_pod():
+        vm = rig.fleet.on_node(0)[0]
+        patch = {"metadata": {"labels": {"touched": str(time.monotonic_ns())}}}
+        rig.plane.api.patch(f"/api/v1/namespaces/{vm.namespace}/pods/{vm.pod_name}", patch)
+
     return {
         "full_list_ms": _median_cpu_ms(rig, rig.list_all),
+        "changed_full_list_ms": _median_cpu_ms(rig, rig.list_all, prepare=relabel_a_pod),
         "full_list_mb": len(rig.list_all().body) / 1e6,
         "own_metrics_ms": _median_cpu_ms(rig, own_metrics),
     }
 
 
-def _median_cpu_ms(rig, call):
+def _median_cpu_ms(rig, call, prepare=lambda: None):
     costs = []
     for _ in range(15):
-        before = meters.cpu_seconds(rig.adapter)
-        call()
-        time.sleep(0.005)  # Lets it free the reply.
-        costs.append(1000 * (meters.cpu_seconds(rig.adapter) - before))
+        prepare()
         time.sleep(0.1)
+        with meters.paused(rig.handlers):
+            time.sleep(0.02)  # For a page that is on its way.
+            before = meters.cpu_seconds(rig.adapter)
+            call()
+            time.sleep(0.005)  # Lets it free the reply.
+            costs.append(1000 * (meters.cpu_seconds(rig.adapter) - before))
     return statistics.median(costs)
 
 

@@ -79,6 +79,7 @@ SECTIONS = {
         *_lists("large", 0.55),
         Row("List of all pods, MB", _of("large.full_list_mb")),
         Row("List of all pods, ms of CPU", _of("large.full_list_ms"), 20),
+        Row("The same just after a pod changed", _of("large.changed_full_list_ms"), 20),
         Row("The adapter's own /metrics, ms of CPU", _of("large.own_metrics_ms")),
         Row("A relist, s", _of("large.relist_seconds")),
         Row("10-pod list during it, median ms", _of("large.relist_p50_ms")),
