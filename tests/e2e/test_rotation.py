@@ -172,19 +172,13 @@ def test_kubevirts_ca_changes(sandbox, group):
 def test_the_service_account_token_changes_and_the_old_one_is_revoked(sandbox, group):
     """The API server remembers a good token for 10 s, so the test waits for a real 401."""
     replicas, plane = sandbox.kubelet.replicas, sandbox.plane
-    account = "/api/v1/namespaces/vmi-metrics/serviceaccounts/vmi-metrics-adapter"
-    old_token = replicas[0].kubeconfig.with_suffix(".token").read_text()
+    old_token = replicas[-1].kubeconfig.with_suffix(".token").read_text()
 
     with no_gap(group):
-        sandbox.api.delete(account)
-        sandbox.api.create(
-            account.rpartition("/")[0], {"metadata": {"name": "vmi-metrics-adapter"}}
-        )
         for replica in replicas:
-            pki.write(
-                replica.kubeconfig.with_suffix(".token"),
-                plane.token("vmi-metrics", "vmi-metrics-adapter").encode(),
-            )
+            new_token = plane.token("vmi-metrics", "vmi-metrics-adapter")
+            pki.write(replica.kubeconfig.with_suffix(".token"), new_token.encode())
+            sandbox.api.delete(f"/api/v1/namespaces/vmi-metrics/secrets/{replica.kubeconfig.stem}")
         client = Api(plane.port, contexts.client_context(plane.authority.pem))
         revoked = {"Authorization": f"Bearer {old_token}"}
         wait_for(lambda: client.request("GET", "/api", headers=revoked).code == 401, "a 401")

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 
@@ -90,11 +90,12 @@ class CaPublisher:
         self._changed.set()
 
     def _meet_strangers(self) -> None:
+        now = datetime.now(UTC)
         self._strangers_met_at = {
             certificate: self._strangers_met_at.get(certificate, time.monotonic())
             for api_service in self._ours().values()
             for certificate in _held(api_service)
-            if certificate not in self._bundle
+            if certificate not in self._bundle and certificate.not_valid_after_utc > now
         }
 
     async def _publish(self, name: str, api_service: Json) -> None:

@@ -113,16 +113,20 @@ class ControlPlane:
         return self._write_kubeconfig(name, {"client-certificate": path, "client-key": path})
 
     def kubeconfig_for_service_account(self, namespace: str, name: str) -> Path:
-        """Its token is in the file of the same name that ends in `.token`."""
+        """Its token is in the file of the same stem that ends in `.token`.
+
+        As a pod's is bound to the pod, it is bound to a Secret of that stem, and ends with it.
+        """
         stem = f"{name}-{uuid.uuid4().hex[:6]}"
-        token_path = self._write(f"{stem}.token", self.token(namespace, name).encode())
+        self.api.create(f"/api/v1/namespaces/{namespace}/secrets", {"metadata": {"name": stem}})
+        token_path = self._write(f"{stem}.token", self.token(namespace, name, stem).encode())
         return self._write_kubeconfig(stem, {"tokenFile": str(token_path)})
 
-    def token(self, namespace: str, name: str) -> str:
+    def token(self, namespace: str, name: str, bound_secret: str | None = None) -> str:
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"
-        return str(
-            self.api.create(path, {"spec": {"expirationSeconds": 30 * 86400}})["status"]["token"]
-        )
+        bound = bound_secret and {"apiVersion": "v1", "kind": "Secret", "name": bound_secret}
+        spec = {"expirationSeconds": 30 * 86400, "boundObjectRef": bound}
+        return str(self.api.create(path, {"spec": spec})["status"]["token"])
 
     def _write_kubeconfig(self, stem: str, user: dict[str, str]) -> Path:
         cluster = {
