@@ -11,7 +11,7 @@ import msgspec
 
 from vmi_metrics.adapter.api import metrics_shapes
 from vmi_metrics.adapter.api.metrics_shapes import Item
-from vmi_metrics.adapter.sources import clock
+from vmi_metrics.adapter.sources import clock, replies
 from vmi_metrics.adapter.sources.health import Health, SourceType
 from vmi_metrics.adapter.sources.trust import Trust
 from vmi_metrics.apiservice import bodies
@@ -79,22 +79,34 @@ class Upstream:
         selectors = {
             key: params[key] for key in ("labelSelector", "fieldSelector") if key in params
         }
+        try:
+            answer = await self._call(url, selectors, is_list=name is None)
+        except (*bodies.TRANSFER_ERRORS, OperatorError, UpstreamError, ValueError) as error:
+            problem = describe(error)
+        else:
+            self._health.succeeded(self._state, clock.now())
+            return answer
+        self._health.failed(self._state, problem)
+        # Without its cause, whose traceback would keep the whole reply in memory.
+        raise UpstreamError(problem)
+
+    async def _call(self, url: str, params: Mapping[str, str], *, is_list: bool) -> Answer:
+        """The reply counts as buffered until it is decoded, since other calls go on meanwhile."""
+        body = replies.Buffer()
         self._calls += 1
         try:
             async with asyncio.timeout(DEADLINE_SECONDS):
-                body = await self._fetch(url, selectors, is_list=name is None)
-            answer = await _read(body, is_list=name is None)
-        except (*bodies.TRANSFER_ERRORS, OperatorError, UpstreamError, ValueError) as error:
-            self._health.failed(self._state, describe(error))
-            raise UpstreamError(describe(error)) from error
+                is_found = await self._fetch(url, params, body, is_list=is_list)
+            return await _read(body, is_list=is_list) if is_found else Answer([])
         finally:
             self._calls -= 1
-        self._health.succeeded(self._state, clock.now())
-        return answer
+            self._buffered_bytes -= body.size_bytes
 
     async def _fetch(
-        self, url: str, params: Mapping[str, str], *, is_list: bool
-    ) -> bytearray | None:
+        self, url: str, params: Mapping[str, str], body: replies.Buffer, *, is_list: bool
+    ) -> bool:
+        """Fills `body`. False if there is no such object."""
+
         async def request(credentials: Credentials) -> aiohttp.ClientResponse:
             tls = self._trust.context(credentials.identity_pem)
             return await self._session.get(
@@ -108,32 +120,26 @@ class Upstream:
             response = await request(await self._credentials.get(refused=used))
         async with response:
             if response.status == 404 and not is_list:
-                return None
+                return False
             if response.status != 200:
                 raise UpstreamError(f"HTTP {response.status}: {await bodies.excerpt(response)}")
-            return await self._buffer(response)
+            await self._buffer(response, body)
+        return True
 
-    async def _buffer(self, response: aiohttp.ClientResponse) -> bytearray:
-        body = bytearray()
-        try:
-            async for piece in bodies.pieces(response, MAX_BUFFERED_BYTES):
-                if self._buffered_bytes + len(piece) > MAX_BUFFERED_BYTES:
-                    raise UpstreamError(
-                        f"its replies are together over the limit of {MAX_BUFFERED_BYTES >> 20} MiB"
-                    )
-                self._buffered_bytes += len(piece)
-                body += piece
-        finally:
-            self._buffered_bytes -= len(body)
-        return body
+    async def _buffer(self, response: aiohttp.ClientResponse, body: replies.Buffer) -> None:
+        async for piece in bodies.pieces(response, MAX_BUFFERED_BYTES):
+            if self._buffered_bytes + len(piece) > MAX_BUFFERED_BYTES:
+                raise UpstreamError(
+                    f"its replies are together over the limit of {MAX_BUFFERED_BYTES >> 20} MiB"
+                )
+            self._buffered_bytes += len(piece)
+            body.add(piece)
 
 
-async def _read(body: bytearray | None, *, is_list: bool) -> Answer:
-    if body is None:
-        return Answer([])
+async def _read(body: replies.Buffer, *, is_list: bool) -> Answer:
     if not is_list:
-        return Answer([_read_item(body)])
-    raws = msgspec.json.decode(body, type=_List).items or []
+        return Answer([_read_item(body.decode(msgspec.Raw))])
+    raws = body.decode(_List).items or []
     items = []
     for count, raw in enumerate(raws, start=1):
         try:
@@ -146,7 +152,7 @@ async def _read(body: bytearray | None, *, is_list: bool) -> Answer:
     return Answer(items, len(raws) - len(items))
 
 
-def _read_item(raw: bytearray | msgspec.Raw) -> Item:
-    item = metrics_shapes.ITEM.decode(raw)
+def _read_item(raw: msgspec.Raw) -> Item:
+    item = replies.decode_element(raw, metrics_shapes.ITEM)
     item.validate()
     return item

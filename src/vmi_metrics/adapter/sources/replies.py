@@ -13,17 +13,32 @@ MAX_VALUES = 2_000_000
 MAX_ELEMENT_BYTES = bodies.MIB
 
 
-def decode(body: bytearray, shape: type[Shape]) -> Shape:
-    """Raises ValueError. `shape` should leave the elements of its list raw."""
-    if body.count(b",") > MAX_VALUES:
-        raise ValueError(f"the reply has more than the limit of {MAX_VALUES} JSON values")
-    try:
-        return msgspec.json.decode(body, type=shape)
-    except RecursionError as error:
-        raise ValueError("the reply is nested too deeply") from error
+class Buffer:
+    """Keeps the pieces apart, since growing buffers fragment the heap. Raises ValueError."""
+
+    def __init__(self) -> None:
+        self.size_bytes = 0
+        self._values = 0
+        self._pieces: list[bytes] = []
+
+    def add(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+        self.size_bytes += len(piece)
+        self._values += piece.count(b",")
+        if self._values > MAX_VALUES:
+            raise ValueError(f"the reply has more than the limit of {MAX_VALUES} JSON values")
+
+    def decode(self, shape: type[Shape]) -> Shape:
+        """Once only. `shape` should be raw, or leave the elements of its list raw."""
+        body = b"".join(self._pieces)
+        self._pieces.clear()
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except RecursionError as error:
+            raise ValueError("the reply is nested too deeply") from error
 
 
-def decode_element(raw: bytearray | msgspec.Raw, decoder: msgspec.json.Decoder[Shape]) -> Shape:
+def decode_element(raw: msgspec.Raw, decoder: msgspec.json.Decoder[Shape]) -> Shape:
     """Raises ValueError."""
     if len(raw) > MAX_ELEMENT_BYTES:
         raise ValueError(f"an item is larger than the limit of {MAX_ELEMENT_BYTES >> 20} MiB")

@@ -85,9 +85,9 @@ class PrometheusClient:
             ) as response:
                 if response.status != 200:
                     raise QueryError(f"HTTP {response.status}: {await bodies.excerpt(response)}")
-                body = bytearray()
+                body = replies.Buffer()
                 async for piece in bodies.pieces(response, MAX_REPLY_BYTES):
-                    body += piece
-            return replies.decode(body, Result)
+                    body.add(piece)
+            return body.decode(Result)
         except (*bodies.TRANSFER_ERRORS, OperatorError, ValueError) as error:
             raise QueryError(describe(error)) from error
