@@ -49,12 +49,18 @@ class Libvirt:
         configuration.write_text('stdio_handler = "file"\nmax_core = 0\n')
         self._account = _hand_over(self.directory)
         with ExitStack() as stack:
-            self._log = stack.enter_context((self.directory / "libvirtd.log").open("w"))
-            daemon = self._start(["libvirtd", "--timeout=10"], stdout=self._log, stderr=self._log)
+            log_path = self.directory / "libvirtd.log"
+            with log_path.open("w") as log:
+                daemon = self._start(["libvirtd", "--timeout=10"], stdout=log, stderr=log)
             stack.callback(daemon.wait, _DEADLINE_SECONDS)
             stack.callback(daemon.terminate)
             socket = self.directory / "libvirt/libvirt-sock"
-            wait_for(socket.exists, "libvirtd to listen")
+            wait_for(lambda: socket.exists() or daemon.poll() is not None, "libvirtd to listen")
+            if not socket.exists():
+                raise SandboxError(
+                    f"libvirtd exited: {log_path.read_text().strip()}\n"
+                    "Set TMPDIR to a short path that every user can reach, such as /tmp"
+                )
             self._virsh = self._start(
                 ["virsh", "--quiet", "--connect", f"qemu+unix:///session?socket={socket}"],
                 stdin=subprocess.PIPE,
