@@ -24,7 +24,7 @@ TARGETS = {
     "label-selector": Target(
         wire.check_label_selector,
         1024,
-        [b"a=b,c!=d,!e,f", b"example.com/app in (x,y),tier notin (z,)", b"n>3,m<12", b"k" * 63],
+        [b"a=b,c!=d,!e,f", b"example.com/app in (x,y),tier notin (z,)", b"n>3,n<12,n>5", b"k" * 63],
         [" in ", " notin ", "!=", "==", "()", "a.b/", "9223372036854775807", "x" * 62],
     ),
     "field-selector": Target(

@@ -3,6 +3,7 @@
 import decimal
 import itertools
 import math
+import re
 from decimal import Decimal
 
 from vmi_metrics.apiservice.wire import fields, labels, quantities, times
@@ -21,14 +22,18 @@ def check_label_selector(data):
     assert labels.parse(str(selector)) == selector
     assert labels.parse(f" {text.replace(',', ' , ')}\t") == selector
     assert bool(selector.requirements) == bool(text.strip())
+    # Terms are merged, but the whole must still mean what its parts mean one by one.
+    parts = [labels.parse(each) for each in re.findall(r"(?:\([^)]*\)|[^,])+", text)]
+    terms = [term for part in parts for term in part.requirements]
+    for value in {*_LABEL_VALUES, *(value for term in terms for value in term.values)}:
+        labelled = {term.key: value for term in terms}
+        assert selector.matches(labelled) == all(part.matches(labelled) for part in parts), value
     for term in selector.requirements:
         assert labels.parse(f"{text},{term}") == selector
         assert term.key in text and all(value in text for value in term.values)
         assert all(len(each) <= 63 for each in (term.key.rpartition("/")[2], *term.values))
         # Only the negative operators hold for an object without the label.
         assert term.matches({}) == (term.operator in {"NotIn", "DoesNotExist"})
-        for value in (*_LABEL_VALUES, *term.values):
-            assert term.matches({term.key: value}) or not selector.matches({term.key: value})
         for value in term.values:
             assert term.matches({term.key: value}) == (term.operator == "In")
 
@@ -46,7 +51,8 @@ def check_field_selector(data):
         for field, must_equal, value in selector.terms
     )
     assert fields.parse(written) == selector
-    assert fields.parse(f"{text},{text}").terms == 2 * selector.terms
+    if 2 * len(selector.terms) <= fields.MAX_TERMS:
+        assert fields.parse(f"{text},{text}").terms == 2 * selector.terms
     assert bool(selector.terms) == bool(text.strip(","))
 
 
@@ -85,7 +91,7 @@ def _parse(parse, text, documented_error):
     except documented_error as error:
         message = str(error)
         assert message.isprintable() and len(message) < _LONGEST_ERROR_CHARS, message
-        assert "expected" in message or "such as" in message, message
+        assert any(advice in message for advice in ("expected", "such as", "shorten")), message
         return None
 
 
