@@ -3,6 +3,7 @@
 import random
 import re
 import ssl
+import time
 from urllib.parse import quote
 
 import pytest
@@ -78,6 +79,16 @@ def test_get_and_list_in_both_versions(sandbox, shop, version):
     )
 
 
+def test_requests_never_start_a_scrape(sandbox, shop, replica):
+    client, handler = direct(sandbox, replica), sandbox.kubevirt.nodes["node-a"].handler
+    started_at, scrapes_before = time.monotonic(), handler.scrapes
+
+    codes = {client.request("GET", shop.pods_path, headers=AS_ADMIN).code for _ in range(100)}
+
+    assert codes == {200}
+    assert handler.scrapes - scrapes_before <= 2 + (time.monotonic() - started_at) / 1.5
+
+
 def test_kubectl_prints_the_guests_figures(shop):
     header, row = shop.kubectl("get", "podmetrics", "-A").splitlines()[::7]
 
@@ -119,9 +130,7 @@ def test_discovery_and_explain_work_and_kube_apiserver_has_no_complaint(sandbox,
         for line in sandbox.plane.apiserver.log().splitlines()
         if line[0] in "EW"
         and re.search(r"metrics\.(k8s|internal)", line)
-        and not re.search(
-            "503|service unavailable|object has been modified|non-existent|does not exist", line
-        )
+        and not re.search("503|service unavailable|object has been modified", line)
     ] == []
 
 

@@ -152,3 +152,18 @@ def test_no_process_outlives_an_interrupted_demo(start_demo, number, exit_code):
     assert demo.wait(60) == exit_code
     wait_for(lambda: not processes_using(scratch), "its processes to end", 10)
     assert "Traceback" not in (scratch / "output").read_text()
+
+
+def test_the_demo_fails_where_no_hpa_does_its_job(image, start_demo):
+    (image / "broken").mkdir()
+    for program in programs.CONTROL_PLANE:
+        is_controller = program == "kube-controller-manager"
+        (image / "broken" / program).symlink_to(
+            "/bin/true" if is_controller else image / "programs" / program
+        )
+
+    demo, scratch = start_demo(f"--bin-dir={image}/broken")
+
+    assert demo.wait(120) == 1
+    assert "error: kube-controller-manager exited" in (scratch / "output").read_text()
+    assert processes_using(scratch) == []

@@ -126,6 +126,7 @@ class _Story:
 
         def has_settled() -> bool:
             nonlocal shown_replicas, steady_since
+            self._sandbox.plane.controller_manager.check_alive()
             status = self._sandbox.api.get(_HPA_PATH)["status"]
             percent, current = (
                 status.get("currentCPUUtilizationPercentage"),
