@@ -56,6 +56,8 @@ def test_the_chart_installs_this_release():
     [
         ("takeover=true", "takeover"),
         ("window=60", "window"),
+        ("window=null", "window"),
+        ("service.port=null", "port"),
         ("replicas=0", "replicas"),
         ("upstream.url=http://metrics-server", "url"),
         ("upstream.insecureTLS=true", "set upstream.url too"),
