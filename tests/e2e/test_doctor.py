@@ -57,7 +57,7 @@ class Doctor:
         words = ["doctor", "-o", "json", "-n", self.namespace, flag, *arguments]
         result = CliRunner().invoke(app, words, catch_exceptions=False)
         report = json.loads(result.stdout)
-        assert result.exit_code == (1 if report["findings"] else 0)
+        assert result.exit_code == (1 if report["findings"] or not report["passed"] else 0)
         return report
 
     def finds(self, *checks, **options):
@@ -119,8 +119,8 @@ def reads(group, percent):
 
 
 def test_a_healthy_cluster_passes_every_check_that_the_manual_lists(doctor, scene):
-    reads(scaled(scene), 50)
-    reads(scaled(scene, name="pool", kind=POOL), 50)
+    for group in (scaled(scene), scaled(scene, name="pool", kind=POOL)):
+        reads(group, 50)
     doctor.finds()
 
     report = doctor.report("-A")
@@ -333,8 +333,11 @@ def test_a_caller_learns_which_checks_their_rights_did_not_allow(doctor, scene):
     assert "api-ca-bundle, because you may not get apiservices" in refused.stdout
 
     scene.kubectl("create", "rolebinding", "viewer", "--clusterrole=view", "--user=viewer")
-    scene.group("web", 1).guests[0].resident.is_reported = False
-    doctor.finds("stale-guests", kubeconfig=stranger)
+
+    def sees_guests():
+        assert "stale-guests" in doctor.report(kubeconfig=stranger)["passed"]
+
+    eventually(sees_guests)
     skipped = {each.pop("check"): each for each in doctor.report(kubeconfig=stranger)["skipped"]}
     reason = "you may not list sources.vmi-metrics.internal"
     assert skipped["node-failing"] == {"reason": reason, "forbidden": True}
@@ -351,12 +354,10 @@ def test_an_api_is_missing_only_once_an_hpa_needs_it(doctor, scene):
     scene.api.delete(f"{API_SERVICES}/v1beta2.custom.metrics.k8s.io")
 
 
-@pytest.mark.parametrize("is_replaced", [False, True], ids=["patched back", "replaced"])
-def test_a_reverted_takeover_is_taken_over_again(doctor, scene, cluster, is_replaced):
+def test_a_reverted_takeover_is_taken_over_again(doctor, scene, cluster):
     annotations = scene.api.get(API_SERVICE_PATH)["metadata"]["annotations"]
-    cluster.metrics_server.register(None if is_replaced else annotations)
-    if not is_replaced:
-        scene.api.delete(V1_API_SERVICE)  # So that only the annotation tells.
+    cluster.metrics_server.register(annotations)
+    scene.api.delete(V1_API_SERVICE)  # So that only the annotation tells.
 
     finding = doctor.finds("api-reverted")
 

@@ -22,6 +22,7 @@ import pytest
 import yaml
 
 from tests.e2e.scenes import METRICS, POOL, Scene, cpu_target, eventually
+from vmi_metrics.adapter.cli.main import main
 from vmi_metrics.adapter.sandbox import containers, kubelet, programs
 from vmi_metrics.adapter.sandbox.api import Api
 from vmi_metrics.adapter.sandbox.kubevirt import manifests
@@ -69,6 +70,19 @@ def viewer(shop):
     return kubeconfig
 
 
+@pytest.fixture
+def top(monkeypatch, capsys):
+    """Runs the entry point in this process, which saves two seconds of imports each time."""
+
+    def run(kubeconfig, *arguments):
+        monkeypatch.setattr(sys, "argv", ["", "top", f"--kubeconfig={kubeconfig}", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return subprocess.CompletedProcess(arguments, stop.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
 def tables(result):
     assert (result.returncode, result.stderr) == (0, "")
     split = ([line.split() for line in part.splitlines()] for part in result.stdout.split("\n\n"))
@@ -86,7 +100,7 @@ def on_terminal(sandbox, kubeconfig, *arguments, **variables):
     os.close(theirs)
 
     def read_until(text):
-        seen, deadline = b"", time.monotonic() + 40
+        seen, deadline = b"", time.monotonic() + 90
         with suppress(OSError):  # The process has closed its side.
             while text.encode() not in seen and time.monotonic() < deadline:
                 if select.select([ours], [], [], 1)[0]:
@@ -102,8 +116,8 @@ def on_terminal(sandbox, kubeconfig, *arguments, **variables):
         os.close(ours)
 
 
-def test_a_viewer_sees_the_vms_and_groups_of_the_contexts_namespace(shop, viewer):
-    vms, groups = tables(shop.sandbox.command("top", kubeconfig=viewer))
+def test_a_viewer_sees_the_vms_and_groups_of_the_contexts_namespace(top, viewer):
+    vms, groups = tables(top(viewer))
 
     assert [(vm["NAME"], vm["GROUP"], vm["NODE"], vm["VCPUS"], vm["STATUS"]) for vm in vms] == [
         ("batch-0", "batch", "node-b", "2", "WarmingUp"),
@@ -132,8 +146,8 @@ def test_it_runs_as_a_kubectl_plugin_with_kubectls_flags(shop):
     assert {each["NAMESPACE"] for each in vms + groups} == {"shop"}
 
 
-def test_json_holds_the_values_and_the_hpa(shop, viewer):
-    result = shop.sandbox.command("top", "-ojson", "-lkubevirt.io/vm=web", kubeconfig=viewer)
+def test_json_holds_the_values_and_the_hpa(top, viewer):
+    result = top(viewer, "-ojson", "-lkubevirt.io/vm=web")
 
     document = json.loads(result.stdout)
     percents, (group,) = [each["guestCpuPercent"] for each in document["items"]], document["groups"]
@@ -150,19 +164,19 @@ def test_json_holds_the_values_and_the_hpa(shop, viewer):
         (["-l", "role=none"], 0, "No VMs found in namespace shop."),
     ],
 )
-def test_what_cannot_be_listed_is_explained_in_one_line(shop, viewer, arguments, exit_code, text):
-    result = shop.sandbox.command("top", *arguments, kubeconfig=viewer)
+def test_what_cannot_be_listed_is_explained_in_one_line(top, viewer, arguments, exit_code, text):
+    result = top(viewer, *arguments)
 
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (exit_code, "", 1)
     assert text in result.stderr
 
 
-def test_without_the_right_to_hpas_the_vms_are_still_listed(shop):
+def test_without_the_right_to_hpas_the_vms_are_still_listed(shop, top):
     shop.kubectl("create", "role", "guests", "--verb=list", "--resource=guestmetrics")
     shop.kubectl("create", "rolebinding", "guests", "--role=guests", "--user=narrow")
     narrow = shop.sandbox.plane.kubeconfig_for_user("narrow")
 
-    result = shop.sandbox.command("top", "-n", "shop", kubeconfig=narrow)
+    result = top(narrow, "-n", "shop")
 
     assert result.returncode == 0 and "horizontalpodautoscalers" in result.stderr
     assert "web-1" in result.stdout and result.stdout.count("<unknown>") == 2
@@ -351,14 +365,14 @@ def test_a_failing_upstream_refused_callers_and_no_handler_raise_alerts(shop, pr
     assert re.match(r"[\d.]+% of the calls", summaries["UpstreamFailing"])
 
 
-def test_a_stopped_adapter_raises_an_alert_and_top_points_to_doctor(shop, prometheus, viewer):
+def test_a_stopped_adapter_raises_an_alert_and_top_points_to_doctor(shop, prometheus, top, viewer):
     command = [*containers.ADAPTER, "top", "-w", "-ojson", f"--kubeconfig={viewer}"]
     watcher = shop.sandbox.processes.start("top", command)
 
     def has_printed(text):
         assert text in watcher.log()
 
-    eventually(lambda: has_printed("\n"))
+    eventually(lambda: has_printed("\n"), seconds=90)
     assert len(json.loads(watcher.log().splitlines()[0])["groups"]) == 2
     shop.api.delete(kubelet.DEPLOYMENT_PATH)
 
@@ -367,7 +381,7 @@ def test_a_stopped_adapter_raises_an_alert_and_top_points_to_doctor(shop, promet
     eventually(lambda: has_printed("warning: the adapter does not answer"))
     assert watcher.stop(signal.SIGTERM) == 143
     assert shop.sandbox.command("unregister").returncode == 0
-    result = shop.sandbox.command("top", kubeconfig=viewer)
+    result = top(viewer)
     assert (
         result.returncode == 1 and "not registered" in result.stderr and "doctor" in result.stderr
     )

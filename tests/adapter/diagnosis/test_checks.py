@@ -175,6 +175,13 @@ def test_beside_metrics_server_only_an_hpa_that_needs_guests_is_a_finding(entry,
     assert checks(snapshot) == expected
 
 
+def test_a_takeover_counts_as_reverted_even_if_our_annotation_went_with_it():
+    snapshot = cluster()
+    snapshot.api_services[RESOURCE[0]] = api_service("metrics-server")
+
+    assert checks(snapshot) == ["api-reverted"] and "--take-over" in only(snapshot).commands[0]
+
+
 def test_a_fix_names_the_service_that_our_own_api_points_at():
     snapshot = cluster()
     del snapshot.api_services[RESOURCE[1]]
