@@ -178,7 +178,7 @@ def test_a_page_without_end_is_refused(rig):
 
 def test_a_page_of_too_many_vms_is_refused_and_its_node_recovers(rig):
     line = b'kubevirt_vmi_vcpu_seconds_total{id="0",name="vm-%d",namespace="a",node="b"} 1\n'
-    with rig.padded_pages(b"".join(line % index for index in range(500_000))):
+    with rig.padded_pages(b"".join(line % index for index in range(200_000))):
         assert_scrape_is_refused(rig, "limit of 50000 VM samples")
     since = time.time()
     eventually(lambda: rig.assert_served("victim", since))

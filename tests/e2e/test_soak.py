@@ -14,7 +14,7 @@ KILL = Outage("adapter killed", frozenset({"vm"}), began=100, back=130)
 
 
 def test_the_invariants_hold_through_every_fault_but_the_slow_one():
-    verdict = run.soak(seed=1, seconds=0, rounds=run.QUICK_ROUNDS)
+    verdict = run.soak(seed=1, seconds=0, rounds=run.QUICK_ROUNDS, time_scale=0.2)
     assert verdict.violations == []
     assert set(verdict.recovery_scrapes) == {
         "kube-apiserver restarted",

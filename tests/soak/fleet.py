@@ -58,7 +58,8 @@ class Fleet:
             served = {}
         for pod, metrics in served.items():
             vm = metrics["metadata"]["labels"]["vm.kubevirt.io/name"]
-            items.setdefault(vm, []).append(self._read(vm, pod, metrics))
+            if vm in self.guests:  # Another has replaced one that a shrink took.
+                items.setdefault(vm, []).append(self._read(vm, pod, metrics))
         self.polls.append(Poll(began, time.time(), items))
 
     def _read(self, vm, pod, metrics):

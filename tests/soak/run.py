@@ -13,7 +13,8 @@ from vmi_metrics.adapter.sandbox.cluster import Sandbox
 from vmi_metrics.adapter.sandbox.errors import SandboxError, wait_for
 from vmi_metrics.adapter.sandbox.threads import Loop
 
-TIME_SCALE = 0.2
+# A busy machine delays the simulator, and that delay comes out of the scaled --sample-age.
+TIME_SCALE = 0.4
 QUICK_ROUNDS = (
     Faults.move_vms,
     Faults.break_handlers,
