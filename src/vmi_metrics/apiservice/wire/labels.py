@@ -118,8 +118,12 @@ def _merged(requirements: Iterable[Requirement]) -> Selector:
     for key, operator, values in requirements:
         former = merged.get((key, operator), values)
         merged[key, operator] = former & values if operator is Operator.IN else former | values
-    for (key, operator), values in merged.items():
-        if operator in {Operator.GREATER, Operator.LESS}:
+    for (key, operator), values in list(merged.items()):
+        if operator is Operator.IN and not values:
+            # Printed, `in ()` would mean the empty value. `key,!key` matches nothing, as this does.
+            del merged[key, operator]
+            merged[key, Operator.EXISTS] = merged[key, Operator.DOES_NOT_EXIST] = values
+        elif operator in {Operator.GREATER, Operator.LESS}:
             strictest = max if operator is Operator.GREATER else min
             merged[key, operator] = frozenset({strictest(values, key=int)})
     return Selector(frozenset(Requirement(*term, values) for term, values in merged.items()))
