@@ -8,7 +8,7 @@ from vmi_metrics.apiservice.wire.fields import FieldSelector
 from vmi_metrics.apiservice.wire.labels import Selector
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Query:
     """An authorized request, taken apart."""
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from yarl import URL
 
@@ -17,22 +17,9 @@ Parsed = TypeVar("Parsed")
 _PATH = re.compile(
     r"/apis/([^/]+)/([^/]+)(/watch)?(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(?:/([^/]+))?)?/?"
 )
-_LONGEST_REMEMBERED_CHARS = 256
+# Every HPA asks the same thing again and again.
 _MAX_REMEMBERED = 4096
-
-
-def _remembering(parse: Callable[[str], Parsed]) -> Callable[[str], Parsed]:
-    """Every HPA asks the same thing again and again."""
-    cached = lru_cache(maxsize=_MAX_REMEMBERED)(parse)
-    return lambda text: cached(text) if len(text) <= _LONGEST_REMEMBERED_CHARS else parse(text)
-
-
-_read_labels = _remembering(labels.parse)
-
-
-@_remembering
-def read_params(raw_query: str) -> Mapping[str, str]:
-    return URL.build(query_string=raw_query, encoded=True).query
+_LONGEST_REMEMBERED_CHARS = 512
 
 
 class Route(NamedTuple):
@@ -49,9 +36,22 @@ class Router:
             for version in versions
             for resource in version.resources
         }
-        self.find = _remembering(self._find)
+        self._known_route = lru_cache(maxsize=_MAX_REMEMBERED)(self._route)
+        self._known_query = lru_cache(maxsize=_MAX_REMEMBERED)(self._query)
 
-    def _find(self, path: str) -> Route | None:
+    def find(self, path: str) -> Route | None:
+        return (self._known_route if len(path) <= _LONGEST_REMEMBERED_CHARS else self._route)(path)
+
+    def query(self, path: str, raw_query: str, accept: str) -> Query:
+        """For a path that has a route."""
+        is_short = len(path) + len(raw_query) + len(accept) <= _LONGEST_REMEMBERED_CHARS
+        return (self._known_query if is_short else self._query)(path, raw_query, accept)
+
+    def _query(self, path: str, raw_query: str, accept: str) -> Query:
+        params = URL.build(query_string=raw_query, encoded=True).query
+        return read_query(cast(Route, self.find(path)), params, accept)
+
+    def _route(self, path: str) -> Route | None:
         match = _PATH.fullmatch(path)
         if not match:
             return None
@@ -77,7 +77,7 @@ def read_query(route: Route, params: Mapping[str, str], accept: str) -> Query:
         route.api_version,
         route.access.namespace or None,
         route.access.name or None,
-        _parse("labelSelector", _read_labels, label_text),
+        _parse("labelSelector", labels.parse, label_text),
         _parse("fieldSelector", fields.parse, field_text) if field_text else fields.EVERYTHING,
         tables.requested_version(accept),
         params,

@@ -67,8 +67,8 @@ class ApiServer:
         self._in_flight += 1
         try:
             await self._authorizer.check(user, route.access)
-            params = routing.read_params(request.rel_url.raw_query_string)
-            query = routing.read_query(route, params, request.headers.get("Accept", ""))
+            raw_query, accept = request.rel_url.raw_query_string, request.headers.get("Accept", "")
+            query = self._router.query(request.path, raw_query, accept)
             reply = await route.resource.handle(query)
         finally:
             self._in_flight -= 1

@@ -62,6 +62,9 @@ class PodItems:
 
     def select(self, namespace: str | None, selector: Selector, now: Moment) -> list[PodItem]:
         """Those that have a value, sorted by namespace and name."""
+        if namespace is None and not selector.requirements:
+            namespaces = self._inventory.pods.namespaces()
+            return [item for each in namespaces for item in self.select(each, selector, now)]
         items = self._selected.get(namespace, {}).get(selector)
         if items is None:
             pods = self._inventory.pods
@@ -85,7 +88,6 @@ class PodItems:
     def _forget(self, pod: Pod) -> None:
         self._items.pop(pod.key, None)
         self._selected.pop(pod.key[0], None)
-        self._selected.pop(None, None)
 
     def _refresh(self, pod: Pod, now: Moment) -> None:
         item, verdict = self._item(pod), self._ledger.pod(pod, now)

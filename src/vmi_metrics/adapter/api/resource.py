@@ -11,7 +11,7 @@ from vmi_metrics.adapter.api.pod_items import Encoded, PodItems
 from vmi_metrics.adapter.api.selection import Selection
 from vmi_metrics.adapter.api.upstream import Upstream, UpstreamError
 from vmi_metrics.adapter.core.names import Api
-from vmi_metrics.adapter.core.records import Key
+from vmi_metrics.adapter.core.records import Group, Key
 from vmi_metrics.adapter.core.verdicts import Missing, Value
 from vmi_metrics.adapter.inventory import kinds
 from vmi_metrics.apiservice import openapi
@@ -80,10 +80,9 @@ class ResourceApi:
         return Reply(body, warnings)
 
     async def _list_pods(self, query: Query, warnings: list[str]) -> Sequence[Encoded]:
-        groups = self._inventory.groups.with_selector(query.namespace, query.labels)
         others: list[Encoded] = []
         failure = None
-        if self._upstream and not groups:
+        if self._upstream and not self._groups(query):
             try:
                 others = await self._forward(self._upstream, "pods", query, warnings)
             except StatusError as error:
@@ -91,7 +90,7 @@ class ResourceApi:
         now = self._ledger.clock()
         items = self._items.select(query.namespace, query.labels, now)
         if not (items and items[0].is_host):
-            self._selection.require_a_guest(groups, (item.key for item in items), now)
+            self._selection.require_a_guest(self._groups(query), (item.key for item in items), now)
         if query.fields.terms:
             items = [item for item in items if query.fields.matches(*item.key)]
         if not items and not others:
@@ -103,6 +102,9 @@ class ResourceApi:
         if not self._ledger.is_open:
             warnings.append(f"no VM is listed: {self._selection.explain(Missing.NOT_SYNCED)}")
         return sorted([*others, *items], key=attrgetter("key")) if others else items
+
+    def _groups(self, query: Query) -> list[Group]:
+        return self._inventory.groups.with_selector(query.namespace, query.labels)
 
     async def _get_pod(self, query: Query, key: Key) -> Sequence[Encoded]:
         if pod := self._inventory.pods.by_key.get(key):

@@ -131,7 +131,7 @@ async def run(settings: Settings, credentials: CredentialSource) -> None:
         )
         await _listen(stack, settings, server, pipeline)
         gc.freeze()  # What start-up made stays, and a full collection over it would stall requests.
-        gc.set_threshold(20_000)  # One scrape passes the default, and leaves no cycles to collect.
+        gc.set_threshold(5000)  # One scrape passes the default, and leaves nothing to collect.
         await _run_until_signalled(server, pipeline)
 
 

@@ -14,6 +14,7 @@ MAX_LINE_BYTES = 4 * 1024 * 1024  # v1.0.0 writes lines of 190 kB on large hosts
 MAX_SAMPLES = 50_000  # Of the series we read. A node with 1,000 8-vCPU VMs has 20,000.
 
 _VCPU, _VM = "|".join(VCPU_SERIES), "|".join(VM_SERIES)
+_SERIES = {each.encode(): each for each in (*VCPU_SERIES, *VM_SERIES)}
 _WORD = "-.0-9A-Za-z_"  # Spelt out, since `re` matches that twice as fast as `\w`.
 # The first branch knows how Go's client lays a line out: sorted labels, no blanks. It can skip the
 # labels in between unparsed, because a quote inside a value is escaped, so `,name="x` is always
@@ -75,7 +76,10 @@ class PageParser:
             if reading is None:
                 reading = self._scrape.reading((namespace.decode(), name.decode()))
                 by_raw_key[namespace, name] = reading
-            reading.add((vcpu_series or vm_series).decode(), int(vcpu_id or 0), read_value(value))
+            if vcpu_series:
+                reading.add(_SERIES[vcpu_series], int(vcpu_id), read_value(value))
+            else:
+                reading.add(_SERIES[vm_series], 0, read_value(value))
 
     def _take_unusual(self, series: str, rest: str) -> None:
         labels, value = _split(rest.lstrip(" \t"))

@@ -112,9 +112,10 @@ class History:
     def _continues(self, reading: Reading, unit: Unit, oldest_kept: float) -> bool:
         if self.newest is None or self._unit is None or self.newest.monotonic < oldest_kept:
             return False
-        return unit.seconds_per_count == self._unit.seconds_per_count and all(
-            reading.busy.get(vcpu_id, before) >= before for vcpu_id, before in self._busy.items()
-        )
+        for vcpu_id, before in self._busy.items():
+            if reading.busy.get(vcpu_id, before) < before:
+                return False
+        return unit.seconds_per_count == self._unit.seconds_per_count
 
     def _regroup(self, reading: Reading, vmi_vcpus: int) -> bool:
         """Follows a hot-plug or an unplug. False if the page merely lost some of the VM's lines."""

@@ -18,6 +18,9 @@ class PodIndex:
     def owned_by(self, vmi_uid: str) -> tuple[Pod, ...]:
         return self._by_owner.get(vmi_uid, ())
 
+    def namespaces(self) -> list[str]:
+        return sorted(self._by_namespace)
+
     def put(self, key: Key, pod: Pod | None) -> None:
         former = self.by_key.pop(key, None)
         if former:

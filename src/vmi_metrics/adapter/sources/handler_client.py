@@ -1,6 +1,8 @@
 """Fetches one page from one virt-handler, over TLS verified against KubeVirt's CA."""
 
 import ssl
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Self
 
 import aiohttp
@@ -26,6 +28,10 @@ def address(handler: Handler) -> str:
     return f"[{handler.ip}]:{handler.port}" if ":" in handler.ip else f"{handler.ip}:{handler.port}"
 
 
+async def _tell_of_sending(_session: object, context: SimpleNamespace, _details: object) -> None:
+    context.trace_request_ctx["on_sent"]()
+
+
 class HandlerClient:
     def __init__(self, kubevirt_namespace: str, resolution_seconds: float) -> None:
         self.ca_config_map = objects.named("configmaps", kubevirt_namespace, "kubevirt-ca")
@@ -40,12 +46,15 @@ class HandlerClient:
         connector = aiohttp.TCPConnector(
             limit=0, keepalive_timeout=2 * self._resolution_seconds + 15
         )
+        tracing = aiohttp.TraceConfig()
+        tracing.on_request_headers_sent.append(_tell_of_sending)
         self._session = aiohttp.ClientSession(
             connector=connector,
             timeout=aiohttp.ClientTimeout(total=DEADLINE_SECONDS, sock_connect=5),
             headers={"Accept": "text/plain;version=0.0.4", "Accept-Encoding": "gzip"},
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
+            trace_configs=[tracing],
         )
         return self
 
@@ -61,7 +70,8 @@ class HandlerClient:
             except ssl.SSLError:
                 self._tls = None
 
-    async def scrape(self, handler: Handler) -> Scrape:
+    async def scrape(self, handler: Handler, on_sent: Callable[[], None]) -> Scrape:
+        """`on_sent` is called as the request leaves: after connecting, which can take seconds."""
         if self._tls is None:
             raise ScrapeError(
                 f"{self.ca_config_map} is missing or has no ca-bundle; check --kubevirt-namespace"
@@ -75,6 +85,7 @@ class HandlerClient:
                 ssl=self._tls,
                 server_hostname=self._server_name,
                 allow_redirects=False,
+                trace_request_ctx={"on_sent": on_sent},
             ) as response:
                 if response.status != 200:
                     raise ScrapeError(f"HTTP {response.status}: {await bodies.excerpt(response)}")

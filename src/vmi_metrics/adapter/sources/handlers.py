@@ -79,14 +79,16 @@ class HandlerSource:
 
     async def _scrape(self, handler: Handler, state: SourceState, detector: UnitDetector) -> None:
         # The handler reads the counters at once, and then may take seconds to reply.
-        sent = self._ledger.clock()
+        moments = [self._ledger.clock()]
         try:
-            scrape = await self._client.scrape(handler)
+            scrape = await self._client.scrape(
+                handler, lambda: moments.append(self._ledger.clock())
+            )
             _require_vcpu_series(scrape)
         except handler_client.ScrapeError as error:
             self._health.failed(state, str(error))
         else:
-            unit = detector.detect(scrape)
+            unit, sent = detector.detect(scrape), moments[-1]
             self._ledger.record(handler.node, scrape, unit, sent)
             state.release, state.unit, state.vm_count = (
                 scrape.release,
@@ -94,7 +96,7 @@ class HandlerSource:
                 len(scrape.readings),
             )
             self._health.succeeded(state, sent)
-        self._health.durations.observe(self._ledger.clock().monotonic - sent.monotonic)
+        self._health.durations.observe(self._ledger.clock().monotonic - moments[0].monotonic)
 
 
 def _require_vcpu_series(scrape: Scrape) -> None:

@@ -99,6 +99,8 @@ async def from_kubeconfig(paths: str, context: str | None) -> Credentials:
         # A YAML error quotes the offending line, which may hold a key.
         mark = getattr(error, "problem_mark", None)
         cause = f"bad YAML on line {mark.line + 1}" if mark else describe(error)
+        if isinstance(error, TypeError):
+            cause = "it is empty or not a kubeconfig"
         raise OperatorError(
             f"cannot use the kubeconfig {paths} ({cause}): check it with `kubectl config view`, "
             "and the context with `kubectl config get-contexts`"

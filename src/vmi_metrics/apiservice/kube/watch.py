@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from sys import intern
 from typing import Generic
 
 import aiohttp
@@ -149,7 +150,7 @@ class Watch(Generic[Record]):
         self._version = identity.resource_version
 
     def _put(self, identity: objects.Identity, raw: msgspec.Raw) -> Key:
-        key = (identity.namespace, identity.name)
+        key = (intern(identity.namespace), intern(identity.name))  # As in the records.
         record = None
         try:
             record = self._collection.reduce(raw)
