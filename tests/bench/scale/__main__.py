@@ -52,24 +52,18 @@ def populate(cluster):
     }
 
 
-def run_small(record, size):
+def run_small(record, size, phases):
     with rig.empty(size) as cluster:
-        for measure in (
-            measurements.idle,
-            populate,
-            measurements.start,
-            measurements.steady,
-            measurements.group_lists,
-        ):
+        for measure in (measurements.idle, populate):
             record.take("small", measure, cluster)
-
-
-def run_frequent(record, size):
-    with rig.empty(size) as cluster:
-        record.take("frequent", populate, cluster)
-        record.take("frequent", measurements.start, cluster, "--metric-resolution=5s")
-        prometheus = peer.Prometheus(cluster, 5, keeps_everything=True)
-        record.take("frequent", measurements.steady, cluster, prometheus)
+        if "small" in phases:
+            for measure in (measurements.start, measurements.steady, measurements.group_lists):
+                record.take("small", measure, cluster)
+            cluster.adapter.stop()
+        if "frequent" in phases:
+            record.take("frequent", measurements.start, cluster, "--metric-resolution=5s")
+            prometheus = peer.Prometheus(cluster, 5, keeps_everything=True)
+            record.take("frequent", measurements.steady, cluster, prometheus)
 
 
 def run_large(record, size, phases):
@@ -111,10 +105,8 @@ def main():
     record = Record()
     if phases - {"small", "frequent"}:
         run_large(record, size, phases)
-    if "small" in phases:
-        run_small(record, size // 10)
-    if "frequent" in phases:
-        run_frequent(record, size // 10)
+    if phases & {"small", "frequent"}:
+        run_small(record, size // 10, phases)
     print(f"The large fleet has {size:,} VMs, and the small one {size // 10:,}.")
     is_complete = phases == _PHASES.keys() and not record.failed
     misses = targets.report(record.figures, expects_all=is_complete)

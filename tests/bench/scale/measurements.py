@@ -6,7 +6,7 @@ import time
 import urllib.request
 
 from tests.bench.scale import callers, fleet, handlers, meters
-from vmi_metrics.adapter.sandbox import pki
+from vmi_metrics.adapter.sandbox import kubelet, pki
 from vmi_metrics.adapter.sandbox.api import Api, ApiError
 from vmi_metrics.adapter.sandbox.errors import wait_for
 from vmi_metrics.adapter.sandbox.processes import free_port
@@ -14,7 +14,7 @@ from vmi_metrics.adapter.sandbox.processes import free_port
 TOLERANCE_POINTS = 2.0
 UNRELATED_PODS_PER_VM = 2
 _HPA_PERIOD_SECONDS = 15
-_WARM_UP_SECONDS = 30  # Fills the adapter's window, and gets Prometheus past its first scrape.
+_WARM_UP_SECONDS = 25  # Fills the adapter's window, and gets Prometheus past its first scrape.
 _STEADY_SECONDS = 60
 _BURSTS, _BURST_SECONDS = 12, 0.5
 _PROBES_PER_SECOND = 100
@@ -22,10 +22,15 @@ _PROBES_PER_SECOND = 100
 
 def idle(rig):
     """Before there is any VM."""
-    rig.start_adapter()
-    rss_mib = meters.rss_mib(rig.adapter)
-    rig.adapter.stop()
-    return {"idle_mib": rss_mib}
+
+    def rss_mib(*arguments):
+        rig.start_adapter(*arguments)
+        size_mib = meters.rss_mib(rig.adapter)
+        rig.adapter.stop()
+        return size_mib
+
+    kubeconfig = rig.plane.kubeconfig_for_service_account(kubelet.NAMESPACE, kubelet.NAME)
+    return {"idle_mib": rss_mib(), "kubeconfig_idle_mib": rss_mib(f"--kubeconfig={kubeconfig}")}
 
 
 def start(rig, *arguments):
@@ -38,7 +43,7 @@ def start(rig, *arguments):
 async def steady(rig, prometheus=None):
     processes = {"": rig.adapter} | ({"prometheus_": prometheus.process} if prometheus else {})
     groups = rig.fleet.one_of_each_group()
-    async with callers.connected(rig.replica.port, rig.proxy_tls, groups) as hpas:
+    async with callers.connected(rig.port, rig.proxy_tls, groups) as hpas:
         usage = asyncio.create_task(_usage(processes))
         await hpas.pace(len(groups) / _HPA_PERIOD_SECONDS, until=usage)
     if prometheus:
@@ -72,7 +77,7 @@ async def group_lists(rig):
     port, constant = _start_constant(rig, rig.get(callers.group_path(groups[0])).body)
     rates = []
     async with (
-        callers.connected(rig.replica.port, rig.proxy_tls, groups) as to_adapter,
+        callers.connected(rig.port, rig.proxy_tls, groups) as to_adapter,
         callers.connected(port, rig.proxy_tls, groups) as to_constant,
     ):
         for _ in range(_BURSTS):
@@ -117,7 +122,7 @@ async def _per_cpu_second(calling, server):
 def large_replies(rig):
     def own_metrics():
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        opener.open(f"http://127.0.0.1:{rig.replica.metrics_port}/metrics", timeout=30).read()
+        opener.open(f"http://127.0.0.1:{rig.metrics_port}/metrics", timeout=30).read()
 
     def relabel_a_pod():
         vm = rig.fleet.on_node(0)[0]
@@ -163,7 +168,7 @@ async def relist(rig):
         return says(without_vmi, b"no known VMI") and says(without_pod, b"no known virt-launcher")
 
     groups = rig.fleet.one_of_each_group()[: fleet.GROUPS_PER_NAMESPACE]
-    async with callers.connected(rig.replica.port, rig.proxy_tls, groups) as probes:
+    async with callers.connected(rig.port, rig.proxy_tls, groups) as probes:
         relisted = asyncio.create_task(asyncio.to_thread(wait_for, has_relisted, "a relist", 300))
         latencies = sorted(await probes.pace(_PROBES_PER_SECOND, until=relisted))
     seeder.add([without_vmi, without_pod])

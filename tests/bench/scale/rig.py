@@ -6,11 +6,12 @@ import time
 from contextlib import contextmanager
 
 from tests.bench.scale import callers, fleet, handlers, seeding
-from vmi_metrics.adapter.sandbox import containers, kubelet, pki
-from vmi_metrics.adapter.sandbox.api import Api
+from vmi_metrics.adapter.sandbox import kubelet, pki
+from vmi_metrics.adapter.sandbox.api import Api, ApiError
 from vmi_metrics.adapter.sandbox.cluster import Sandbox
 from vmi_metrics.adapter.sandbox.errors import wait_for
 from vmi_metrics.adapter.sandbox.kubevirt import crds, nodes
+from vmi_metrics.adapter.sandbox.processes import free_port
 from vmi_metrics.apiservice.wire import quantities
 from vmi_metrics.certs import contexts
 
@@ -65,13 +66,33 @@ class Rig:
 
     def start_adapter(self, *arguments):
         """Returns the seconds until it was Ready."""
-        template = self.plane.api.get(kubelet.DEPLOYMENT_PATH)["spec"]["template"]
+        pod = self.plane.api.get(kubelet.DEPLOYMENT_PATH)["spec"]["template"]["spec"]
+        account = self.plane.directory  # It holds ca.crt already.
+        token = self.plane.token(kubelet.NAMESPACE, pod["serviceAccountName"])
+        pki.write(account / "token", token.encode())
+        pki.write(account / "namespace", kubelet.NAMESPACE.encode())
+        self.port, self.metrics_port = free_port(), free_port()
+        self._api = Api(self.port, self.proxy_tls)
         started_at = time.monotonic()
-        self.replica = containers.Replica(self.plane, kubelet.NAMESPACE, template, arguments)
-        self.adapter = self.replica.process
-        self._api = Api(self.replica.port, self.proxy_tls)
-        wait_for(lambda: self.adapter.check_alive() or self.replica.is_ready(), "Ready", 300)
+        self.adapter = self.start_module(
+            "in_pod",
+            account,
+            self.plane.port,
+            *pod["containers"][0]["args"],
+            "--bind-address=127.0.0.1",
+            f"--secure-port={self.port}",
+            f"--metrics-port={self.metrics_port}",
+            *arguments,
+        )
+        wait_for(self._is_ready, "the adapter to be Ready", 300)
         return time.monotonic() - started_at
+
+    def _is_ready(self):
+        self.adapter.check_alive()
+        try:
+            return self.get("/readyz").code == 200
+        except ApiError:
+            return False
 
     def get(self, path):
         return self._api.request("GET", path, headers=_ADMINISTRATOR)
