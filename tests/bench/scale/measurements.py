@@ -18,6 +18,7 @@ _WARM_UP_SECONDS = 25  # Fills the adapter's window, and gets Prometheus past it
 _STEADY_SECONDS = 60
 _BURSTS, _BURST_SECONDS = 12, 0.5
 _PROBES_PER_SECOND = 100
+_PAGE_SECONDS = 0.03  # For a page that is already on its way to be read.
 
 
 def idle(rig):
@@ -82,6 +83,7 @@ async def group_lists(rig):
     ):
         for _ in range(_BURSTS):
             with meters.paused(rig.handlers):  # Or the scrapes would be billed to the lists.
+                await asyncio.sleep(_PAGE_SECONDS)
                 ours = await _per_cpu_second(to_adapter, rig.adapter)
                 rates.append((ours, await _per_cpu_second(to_constant, constant)))
             await asyncio.sleep(_BURST_SECONDS)
@@ -143,7 +145,7 @@ def _median_cpu_ms(rig, call, prepare=lambda: None):
         prepare()
         time.sleep(0.1)
         with meters.paused(rig.handlers):
-            time.sleep(0.02)  # For a page that is on its way.
+            time.sleep(_PAGE_SECONDS)
             before = meters.cpu_seconds(rig.adapter)
             call()
             time.sleep(0.005)  # Lets it free the reply.
