@@ -139,3 +139,15 @@ async def test_a_refusal_is_not_absence_and_is_logged_once(play, caplog):
 
     assert "grant this permission" in watch.why_not_listed()
     assert sum("cannot watch things" in message for message in caplog.messages) == 1
+
+
+async def test_a_deeply_nested_object_is_read_like_any_other(play):
+    def nested(reply):
+        return web.Response(text=reply.text.replace('"DEEP"', "[" * 10_000 + "]" * 10_000))
+
+    _, store, _ = await play(
+        nested(page({"deep": "DEEP", **thing("listed")}, thing("plain"))),
+        nested(events(("ADDED", {"deep": "DEEP", **thing("watched", "2")}))),
+    )
+
+    assert store == {"listed": 1, "plain": 1, "watched": 1}

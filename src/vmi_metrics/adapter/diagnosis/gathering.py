@@ -12,6 +12,7 @@ from vmi_metrics.adapter.diagnosis import autoscalers, reading
 from vmi_metrics.adapter.diagnosis.snapshot import OtherPod, Part, Snapshot
 from vmi_metrics.adapter.inventory import kinds, shapes
 from vmi_metrics.apiservice import api_services
+from vmi_metrics.apiservice.kube import nesting
 from vmi_metrics.apiservice.kube.client import KubeClient, KubeError
 from vmi_metrics.apiservice.kube.objects import Collection
 from vmi_metrics.apiservice.troubles import describe
@@ -25,8 +26,11 @@ class _Labelled(msgspec.Struct):
     metadata: shapes.Metadata
 
 
+_LABELLED = nesting.Decoder(_Labelled)
+
+
 def _other_pod(raw: msgspec.Raw) -> OtherPod:
-    metadata = msgspec.json.decode(raw, type=_Labelled).metadata
+    metadata = _LABELLED.decode(raw).metadata
     return OtherPod(metadata.name, metadata.labels or {})
 
 

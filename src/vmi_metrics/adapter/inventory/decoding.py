@@ -8,14 +8,15 @@ import msgspec
 
 from vmi_metrics.adapter.core import annotations, records
 from vmi_metrics.adapter.inventory import shapes
+from vmi_metrics.apiservice.kube import nesting
 from vmi_metrics.apiservice.wire import labels, quantities, times
 
 POOL_REVISION_LABEL = "kubevirt.io/vm-pool-revision-name"
 _PROVISIONING_ANNOTATION = "kubevirt.io/ephemeral-provisioning"
 
-_POD = msgspec.json.Decoder(shapes.Pod)
-_VMI = msgspec.json.Decoder(shapes.Vmi)
-_GROUP = msgspec.json.Decoder(shapes.Group)
+_POD = nesting.Decoder(shapes.Pod)
+_VMI = nesting.Decoder(shapes.Vmi)
+_GROUP = nesting.Decoder(shapes.Group)
 
 
 def launcher(raw: msgspec.Raw) -> records.Pod:

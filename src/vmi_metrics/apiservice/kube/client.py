@@ -11,10 +11,12 @@ import msgspec
 
 from vmi_metrics import __version__
 from vmi_metrics.apiservice import bodies
+from vmi_metrics.apiservice.kube import nesting
 from vmi_metrics.apiservice.kube.credentials import Credentials, CredentialSource
 from vmi_metrics.apiservice.troubles import OperatorError, describe
 
 Json = dict[str, Any]
+JSON = nesting.Decoder(Json)
 
 _DEADLINE = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _MAX_REPLY_BYTES = 256 * bodies.MIB
@@ -31,8 +33,8 @@ class KubeError(OperatorError):
     @classmethod
     def from_reply(cls, code: int, body: bytes) -> Self:
         try:
-            detail = str(msgspec.json.decode(body)["message"])
-        except (ValueError, KeyError, TypeError):
+            detail = str(JSON.decode(body)["message"])
+        except (ValueError, KeyError):
             detail = body[:300].decode(errors="replace")
         detail = " ".join(detail[:1000].split())
         advice = {
@@ -50,6 +52,9 @@ class _ListMeta(msgspec.Struct, rename={"token": "continue", "version": "resourc
 class Page(msgspec.Struct):
     metadata: _ListMeta = msgspec.field(default_factory=_ListMeta)
     items: list[msgspec.Raw] | None = None
+
+
+_PAGE = nesting.Decoder(Page)
 
 
 class KubeClient:
@@ -106,13 +111,13 @@ class KubeClient:
     ) -> Json:
         data = None if body is None else msgspec.json.encode(body)
         async with self.open(method, path, params, data, content_type) as response:
-            return msgspec.json.decode(await bodies.read(response, _MAX_REPLY_BYTES), type=Json)
+            return JSON.decode(await bodies.read(response, _MAX_REPLY_BYTES))
 
     async def pages(self, path: str, params: Mapping[str, str]) -> AsyncIterator[Page]:
         query = {**params, "limit": str(_PAGE_ITEMS)}
         while True:
             async with self.open("GET", path, query) as response:
-                page = msgspec.json.decode(await bodies.read(response, _MAX_REPLY_BYTES), type=Page)
+                page = _PAGE.decode(await bodies.read(response, _MAX_REPLY_BYTES))
             yield page
             if not page.metadata.token:
                 return

@@ -6,7 +6,8 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from vmi_metrics.apiservice.kube.client import Json, KubeClient, KubeError, Page
+from vmi_metrics.apiservice.kube import nesting
+from vmi_metrics.apiservice.kube.client import JSON, Json, KubeClient, KubeError, Page
 
 Key = tuple[str, str]  # Namespace (empty at cluster scope) and name.
 Record = TypeVar("Record")
@@ -22,8 +23,7 @@ class _Identified(msgspec.Struct):
     metadata: Identity
 
 
-_IDENTIFIED = msgspec.json.Decoder(_Identified)
-_WHOLE = msgspec.json.Decoder(Json)
+_IDENTIFIED = nesting.Decoder(_Identified)
 
 
 def identify(raw: msgspec.Raw) -> Identity:
@@ -31,7 +31,7 @@ def identify(raw: msgspec.Raw) -> Identity:
 
 
 def whole(raw: msgspec.Raw) -> Json:
-    return _WHOLE.decode(raw)
+    return JSON.decode(raw)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import aiohttp
 import msgspec
 
 from vmi_metrics.apiservice import bodies
-from vmi_metrics.apiservice.kube import objects
+from vmi_metrics.apiservice.kube import nesting, objects
 from vmi_metrics.apiservice.kube.client import KubeClient, KubeError
 from vmi_metrics.apiservice.kube.objects import Collection, Key, Record
 from vmi_metrics.apiservice.troubles import OperatorError, Troubles, describe
@@ -44,7 +44,7 @@ class _Failure(msgspec.Struct):
     code: int = 500
 
 
-_EVENT = msgspec.json.Decoder(_Event)
+_EVENT = nesting.Decoder(_Event)
 
 
 class Watch(Generic[Record]):
