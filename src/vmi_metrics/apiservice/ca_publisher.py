@@ -76,7 +76,8 @@ class CaPublisher:
                 await self._publish(name, api_service)
             await asyncio.sleep(_LEAST_GAP_SECONDS)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _RETRY_SECONDS)
+                async with asyncio.timeout(_RETRY_SECONDS):
+                    await self._changed.wait()
 
     def _ours(self) -> dict[str, Json]:
         objects = self._objects.items() if self._bundle else ()

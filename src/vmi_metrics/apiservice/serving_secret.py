@@ -73,7 +73,8 @@ class ServingSecret:
     async def run(self) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _CHECK_SECONDS)
+                async with asyncio.timeout(_CHECK_SECONDS):
+                    await self._changed.wait()
             self._changed.clear()
             try:
                 await self._reconcile()
