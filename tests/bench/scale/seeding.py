@@ -96,10 +96,13 @@ class Seeder:
         self.etcd.write(map(self.group.made, vms))
 
     def add(self, vms):
-        self.etcd.write(kind.made(vm) for vm in vms for kind in (self.vmi, self.launcher))
+        """A revision for each VM: a watch that resumes would skip the rest of a shared one."""
+        for vm in vms:
+            self.etcd.write([self.vmi.made(vm), self.launcher.made(vm)])
 
     def remove(self, vms):
-        self.etcd.write(kind.removed(vm) for vm in vms for kind in (self.launcher, self.vmi))
+        for vm in vms:
+            self.etcd.write([self.launcher.removed(vm), self.vmi.removed(vm)])
 
     def _run_pod(self, pod):
         path = f"/api/v1/namespaces/{_MODEL.namespace}/pods"
