@@ -1,10 +1,10 @@
 """Reads HTTP bodies without trusting their size."""
 
 import asyncio
-import zlib
 from collections.abc import AsyncIterator
 
 import aiohttp
+from zlib_ng import zlib_ng  # Inflates a page in half the time of zlib.
 
 MIB = 1024 * 1024
 _PIECE_BYTES = 120 * 1024  # Small enough to stay in the CPU's cache and out of mmap.
@@ -45,13 +45,13 @@ async def excerpt(response: aiohttp.ClientResponse) -> str:
 
 
 async def _inflated(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    inflater = zlib.decompressobj(wbits=31)
+    inflater = zlib_ng.decompressobj(wbits=31)
     async for compressed in response.content.iter_any():
         is_drained = False
         while not is_drained:
             try:
                 piece = inflater.decompress(compressed, _PIECE_BYTES)
-            except zlib.error as error:
+            except zlib_ng.error as error:  # type: ignore[misc]  # Its stub says an instance.
                 raise BodyError(f"the reply is not valid gzip: {error}") from error
             if inflater.unused_data:
                 raise BodyError("the reply goes on after the end of its gzip stream")
