@@ -1,5 +1,6 @@
 """What must hold for whatever a handler sends, in whatever pieces it arrives."""
 
+import itertools
 import random
 import zlib
 from collections import defaultdict
@@ -105,7 +106,7 @@ class _Node:
 
     def take(self, page):
         scrape, piecewise = _parse([page]), _parse(self._cut(page))
-        assert piecewise == scrape, (piecewise, scrape)
+        assert piecewise == scrape or _scatters_a_family(page), (piecewise, scrape)
         self._now += self._random.choice(_GAPS_SECONDS)
         if scrape:
             unit = self._detector.detect(scrape)
@@ -121,6 +122,13 @@ class _Node:
         if len(page) < 200 and self._random.random() < 0.2:
             cuts = range(len(page))
         return [page[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+
+
+def _scatters_a_family(page):
+    """The format forbids it, and in a long page the lines in between may then be skipped."""
+    names = (line.partition(b"{")[0] for line in page.split(b"\n"))
+    runs = [name for name, _lines in itertools.groupby(names)]
+    return len(page) > 2048 and len(runs) > len(set(runs))
 
 
 def _parse(pieces):

@@ -27,6 +27,9 @@ TRAPS = [
     "é",
     " ",
     "a",
+    "#",
+    "\n# TYPE ",
+    "long" * 300,
 ]
 
 
@@ -59,7 +62,20 @@ def lines(draw):
     text = separator.join(f'{key}="{value.translate(escapes)}"' for key, value in pairs)
     value = draw(st.sampled_from(["{!r}", "{:e}", "{:.0f}"])).format(draw(st.floats(0, 1e15)))
     identity = (FIELDS.get(series, series), labels["namespace"], labels["name"], labels.get("id"))
-    return identity, f"# HELP {series} Text.\n{series}{{{text}}} {value}{ending}\n"
+    return identity, series, f"{series}{{{text}}} {value}{ending}\n"
+
+
+@st.composite
+def pages(draw):
+    """The format keeps each family together, and makes comments optional."""
+    families = {}
+    for _identity, series, line in draw(
+        st.lists(lines(), unique_by=lambda each: each[0], max_size=10)
+    ):
+        repeats = draw(st.sampled_from([1, 60])) if series in DECOYS else 1
+        families[series] = families.get(series, "") + line * repeats
+    comments = st.sampled_from(["", "# HELP {} Text.\n", "# A remark.\n\n"])
+    return "".join(draw(comments).format(name) + text for name, text in families.items()).encode()
 
 
 def by_reference(page):
@@ -88,15 +104,28 @@ def flattened(scrape):
     return found
 
 
-@given(st.lists(lines(), unique_by=lambda line: line[0], max_size=10), st.integers(1, 600))
-def test_it_reads_what_the_reference_reads_however_the_page_is_cut(drawn, piece_bytes):
-    page = "".join(text for _identity, text in drawn).encode()
+@given(pages(), st.integers(1, 600) | st.sampled_from([5000, 120_000]))
+def test_it_reads_what_the_reference_reads_however_the_page_is_cut(page, piece_bytes):
     parser = exposition.PageParser()
 
     for start in range(0, len(page), piece_bytes):
         parser.feed(page[start : start + piece_bytes])
 
     assert flattened(parser.finish()) == by_reference(page.decode())
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+@pytest.mark.parametrize("comment", [b"", b"# TYPE x gauge\n"])
+@pytest.mark.parametrize("neighbour", [b"go_threads", b"kubevirt_vmi_vcpu_seconds_extra"])
+def test_a_family_is_found_beside_long_ones_that_are_skipped(neighbour, comment, is_last):
+    def family(name, count):
+        line = b'%b{id="%d",name="a",namespace="b",node="c"} 1\n'
+        return comment + b"".join(line % (name, each) for each in range(count))
+
+    page = family(neighbour, 200) + family(b"kubevirt_vmi_vcpu_seconds", 2)
+    page += b"" if is_last else family(neighbour + b"_too", 200)
+
+    assert exposition.parse(page).readings["b", "a"].busy == {0: 1, 1: 1}
 
 
 def test_a_page_cut_inside_a_value_is_refused():

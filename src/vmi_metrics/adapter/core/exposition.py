@@ -6,6 +6,7 @@ that the tests compare this one with.
 
 import math
 import re
+from collections.abc import Iterator
 
 from vmi_metrics.adapter.core import readings
 from vmi_metrics.adapter.core.readings import INFO_SERIES, PREFIX, VCPU_SERIES, VM_SERIES
@@ -28,6 +29,11 @@ _WANTED = re.compile(
     )""".encode(),
     re.VERBOSE,
 )
+# The first line after any comments, up to its labels, and its name again if it is one of ours.
+_HEAD = re.compile(
+    rf"(?:\n#.*+)*+(\n(?:(kubevirt_(?:vmi_(?:{_VCPU}|{_VM})|info))|[{_WORD}]++)\{{)".encode()
+)
+_LEAST_SPAN_BYTES = 2048  # Or a page of comments would take a turn of the loop for each.
 _LABEL = re.compile(r'[ \t]*(\w+)[ \t]*=[ \t]*"((?:[^"\\]++|\\.)*+)"[ \t]*(?:,|(?=\}))')
 _TAIL = re.compile(r"[ \t]*\}[ \t]*(\S+)(?:[ \t]+-?\d+)?\s*")
 _ESCAPE = re.compile(r'\\([\\"n])')
@@ -55,7 +61,8 @@ class PageParser:
             raise PageError(f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
         if first >= 0:
             self._take(_WANTED.findall(bytes(self._open_line)))
-            self._take(_WANTED.findall(piece, first, last + 1))
+            for start, stop in _spans_worth_reading(piece, first, last):
+                self._take(_WANTED.findall(piece, start, stop + 1))
             self._open_line = bytearray(piece[last:])
 
     def finish(self) -> readings.Scrape:
@@ -95,6 +102,22 @@ def parse(page: bytes) -> readings.Scrape:
     parser = PageParser()
     parser.feed(page)
     return parser.finish()
+
+
+def _spans_worth_reading(text: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Leaves out whole families, nine tenths of a page. Each offset is that of a newline.
+
+    The format keeps a family's lines together, so two with one name have no other between them.
+    Comments only hint at where a family ends: one byte is found far faster than any text.
+    """
+    while start < end:
+        least = text.find(b"\n", min(start + _LEAST_SPAN_BYTES, end))
+        comment = text.find(b"#", least, end)
+        stop = end if comment < 0 else text.rfind(b"\n", least, comment)
+        head = _HEAD.match(text, start, stop)
+        if not head or head[2] or not text.startswith(head[1], text.rfind(b"\n", start, stop)):
+            yield start, stop
+        start = stop
 
 
 def _split(text: str) -> tuple[dict[str, str], float]:
