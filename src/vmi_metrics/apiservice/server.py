@@ -102,10 +102,10 @@ class ApiServer:
         return web.Response(status=error.code, body=error.encode(), headers=self._headers | extra)
 
 
-async def _slices(body: bytes) -> AsyncIterator[bytes]:
+async def _slices(body: bytes) -> AsyncIterator[memoryview]:
     """Written whole, megabytes would be copied three more times while other callers wait."""
     for start in range(0, len(body), _SLICE_BYTES):
-        yield body[start : start + _SLICE_BYTES]
+        yield memoryview(body)[start : start + _SLICE_BYTES]
         await asyncio.sleep(0)
 
 

@@ -1,5 +1,7 @@
 """The recent samples of one hosting pod, and the rate that they give."""
 
+import math
+
 import msgspec
 
 from vmi_metrics.adapter.core import windows
@@ -38,15 +40,15 @@ class _Cohort(msgspec.Struct, gc=False):
     delay_seconds: list[float | None] = []
 
     def add(self, at: float, reading: Reading, unit: Unit, oldest_kept: float) -> None:
-        delays = [reading.delay_seconds[each] for each in self.ids if each in reading.delay_seconds]
-        delay = sum(delays) if len(delays) == len(self.ids) else None
-        if delay is not None and self.times and delay < (self.delay_seconds[-1] or 0):
+        busy = delay = 0.0
+        for vcpu_id in self.ids:
+            busy += reading.busy[vcpu_id]
+            delay += reading.delay_seconds.get(vcpu_id, math.nan)
+        if self.times and delay < (self.delay_seconds[-1] or 0):
             self.delay_seconds = [None] * len(self.times)
         self.times.append(at)
-        self.busy_seconds.append(
-            sum([reading.busy[each] for each in self.ids]) * unit.seconds_per_count
-        )
-        self.delay_seconds.append(delay)
+        self.busy_seconds.append(busy * unit.seconds_per_count)
+        self.delay_seconds.append(None if math.isnan(delay) else delay)
         while self.times[0] < oldest_kept:
             del self.times[0], self.busy_seconds[0], self.delay_seconds[0]
 

@@ -9,6 +9,7 @@ load provably changed.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 # A sample is also newer than it looks, by the time that the request took to reach the launcher.
 # Without room for that, a cache as long as the sample age makes a steady load look like a step.
@@ -21,7 +22,7 @@ class Timing:
     sample_age_seconds: float = 5.0
     window_seconds: float = 60.0
 
-    @property
+    @cached_property
     def longest_span_seconds(self) -> float:
         """Scrapes jitter, and the one a whole window ago must not be lost to that."""
         return self.window_seconds + min(self.resolution_seconds / 2, self.window_seconds / 20)
@@ -47,9 +48,12 @@ def choose_start(
         # Its own step exposes a change that the mean over the whole window would hide.
         for end in (newest, index + 1):
             span, gain = times[end] - times[index], totals[end] - totals[index]
-            low = max(low, (gain - total_error_seconds) / (span + dating_error_seconds))
-            if span > dating_error_seconds:
-                high = min(high, (gain + total_error_seconds) / (span - dating_error_seconds))
+            # This runs for every sample, and `min` and `max` would double its cost.
+            if (least := (gain - total_error_seconds) / (span + dating_error_seconds)) > low:
+                low = least
+            shortest = span - dating_error_seconds
+            if shortest > 0 and (most := (gain + total_error_seconds) / shortest) < high:
+                high = most
         if low > high and start is not None:
             break
         if times[newest] - times[index] >= shortest_span_seconds:
