@@ -82,7 +82,7 @@ networkPolicy:
   apiPeers: []
   metricsPeers: []
 
-# Sized in docs/performance.md.
+# Enough for 3,000 VMs. For 10,000, request 200m and 256Mi: see docs/performance.md.
 resources:
   requests:
     cpu: 50m
