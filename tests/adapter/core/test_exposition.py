@@ -128,6 +128,18 @@ def test_a_family_is_found_beside_long_ones_that_are_skipped(neighbour, comment,
     assert exposition.parse(page).readings["b", "a"].busy == {0: 1, 1: 1}
 
 
+def test_a_short_page_that_repeats_a_family_reads_alike_wherever_it_is_cut():
+    other = b'go_info{version="1"} 1\n'
+    wanted = b'kubevirt_vmi_vcpu_seconds{id="0",name="a",namespace="b",node="c"} 1\n'
+    page = other * 2 + wanted + other * 2
+
+    for cut in range(len(page)):
+        parser = exposition.PageParser()
+        parser.feed(page[:cut])
+        parser.feed(page[cut:])
+        assert parser.finish().readings["b", "a"].busy == {0: 1}, cut
+
+
 def test_a_page_cut_inside_a_value_is_refused():
     with pytest.raises(exposition.PageError, match="truncated"):
         exposition.parse(b'kubevirt_vmi_vcpu_seconds{id="0",name="a",namespace="b",node="c"} 12')

@@ -114,7 +114,7 @@ def _spans_worth_reading(text: bytes, start: int, end: int) -> Iterator[tuple[in
         least = text.find(b"\n", min(start + _LEAST_SPAN_BYTES, end))
         comment = text.find(b"#", least, end)
         stop = end if comment < 0 else text.rfind(b"\n", least, comment)
-        head = _HEAD.match(text, start, stop)
+        head = stop - start >= _LEAST_SPAN_BYTES and _HEAD.match(text, start, stop)
         if not head or head[2] or not text.startswith(head[1], text.rfind(b"\n", start, stop)):
             yield start, stop
         start = stop
