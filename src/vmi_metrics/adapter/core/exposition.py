@@ -15,6 +15,7 @@ MAX_LINE_BYTES = 4 * 1024 * 1024  # v1.0.0 writes lines of 190 kB on large hosts
 MAX_SAMPLES = 50_000  # Of the series we read. A node with 1,000 8-vCPU VMs has 20,000.
 
 _VCPU, _VM = "|".join(VCPU_SERIES), "|".join(VM_SERIES)
+_ANY_SERIES = f"vmi_(?:{_VCPU}|{_VM})|info"
 _SERIES = {each.encode(): each for each in (*VCPU_SERIES, *VM_SERIES)}
 _WORD = "-.0-9A-Za-z_"  # Spelt out, since `re` matches that twice as fast as `\w`.
 # The first branch knows how Go's client lays a line out: sorted labels, no blanks. It can skip the
@@ -25,15 +26,14 @@ _WANTED = re.compile(
         vmi_(?:({_VCPU})\{{id="(\d{{1,5}})",|({_VM})\{{)(?:[^\n]*",)?
         name="([{_WORD}]{{1,253}}+)",namespace="([{_WORD}]{{1,63}}+)",node="[{_WORD}]*+"
         (?:,state="\w*+")?\}}[ ]([{_WORD}+]++)(?=\n)
-      | (vmi_(?:{_VCPU}|{_VM})|info)([{{ \t][^\n]*)
+      | ({_ANY_SERIES})([{{ \t][^\n]*)
     )""".encode(),
     re.VERBOSE,
 )
 # The first line after any comments, up to its labels, and its name again if it is one of ours.
-_HEAD = re.compile(
-    rf"(?:\n#.*+)*+(\n(?:(kubevirt_(?:vmi_(?:{_VCPU}|{_VM})|info))|[{_WORD}]++)\{{)".encode()
-)
-_LEAST_SPAN_BYTES = 2048  # Or a page of comments would take a turn of the loop for each.
+_HEAD = re.compile(rf"(?:\n#.*+)*+(\n(?:(kubevirt_(?:{_ANY_SERIES}))|[{_WORD}]++)\{{)".encode())
+# Less is read whole, and a page of comments does not take a turn of the loop for each.
+_LEAST_SPAN_BYTES = 2048
 _LABEL = re.compile(r'[ \t]*(\w+)[ \t]*=[ \t]*"((?:[^"\\]++|\\.)*+)"[ \t]*(?:,|(?=\}))')
 _TAIL = re.compile(r"[ \t]*\}[ \t]*(\S+)(?:[ \t]+-?\d+)?\s*")
 _ESCAPE = re.compile(r'\\([\\"n])')

@@ -8,7 +8,6 @@ from vmi_metrics.adapter.sandbox.errors import wait_for
 PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 REPLICA_SET = "VirtualMachineInstanceReplicaSet"
 POOL = "VirtualMachinePool"
-POOL_CRD = "virtualmachinepools.pool.kubevirt.io"
 
 _SCALABLE = {
     "subresources": {
