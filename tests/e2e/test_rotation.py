@@ -207,6 +207,12 @@ def test_a_rollout_to_supplied_files_and_their_reload(sandbox, group):
     with no_gap(group):
         sandbox.install(*(f"--tls-{flag}={path}" for flag, path in paths.items()), replicas=2)
         assert [each.process.popen.wait(30) for each in old] == [0, 0]
+        supply(issuing.to_pem(material.bundle), renewed)  # Its CA comes late.
+        wait_for(
+            lambda: all("no CA in" in each.process.log() for each in sandbox.kubelet.replicas),
+            "both replicas to hold the certificate back",
+        )
+        assert presented(sandbox) == {material.server.certificate}
         supply(successor.pem, renewed)
         wait_for(lambda: presented(sandbox) == {renewed.certificate}, "the new certificate")
 

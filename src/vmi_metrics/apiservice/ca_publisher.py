@@ -72,8 +72,9 @@ class CaPublisher:
         while True:
             self._changed.clear()
             self._meet_strangers()
+            bundle = self._bundle  # One offered meanwhile has strangers that were not met yet.
             for name, api_service in self._ours().items():
-                await self._publish(name, api_service)
+                await self._publish(name, api_service, bundle)
             await asyncio.sleep(_LEAST_GAP_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RETRY_SECONDS):
@@ -99,9 +100,11 @@ class CaPublisher:
             if certificate not in self._bundle and certificate.not_valid_after_utc > now
         }
 
-    async def _publish(self, name: str, api_service: Json) -> None:
+    async def _publish(
+        self, name: str, api_service: Json, bundle: Sequence[x509.Certificate]
+    ) -> None:
         held, cutoff = _held(api_service), time.monotonic() - _STRANGERS_STAY_SECONDS
-        wanted = list(self._bundle)
+        wanted = list(bundle)
         if not self._replicas_agree or set(wanted) <= set(held):
             wanted += [each for each in held if self._strangers_met_at.get(each, cutoff) > cutoff]
         if set(held) == set(wanted):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from cryptography import x509
+
 from vmi_metrics.apiservice.ca_publisher import CaPublisher
 from vmi_metrics.apiservice.troubles import OperatorError, Troubles, describe
 from vmi_metrics.certs import contexts, issuing
@@ -41,6 +43,7 @@ class ServingFiles:
         self._listener = listener
         self._publisher = publisher
         self._identity: tuple[bytes, bytes] | None = None
+        self._anchors: list[x509.Certificate] = []  # The CAs that the certificate in use needs.
         self._troubles = Troubles(log)
 
     async def start(self) -> None:
@@ -56,24 +59,38 @@ class ServingFiles:
                 self._troubles.report(None, f"keeping the certificate in use: {error}")
 
     def _reload(self) -> None:
-        if self._files.ca:
-            ca_pem = read_ca_file(self._files.ca, "--tls-ca-file")
-            self._publisher.offer(issuing.read_bundle(ca_pem))
+        authorities = self._offer_authorities()
         try:
             identity = (self._files.certificate.read_bytes(), self._files.key.read_bytes())
-            if identity != self._identity and self._may_switch():
+            if identity == self._identity:
+                return
+            anchors = issuing.anchors(x509.load_pem_x509_certificates(identity[0]), authorities)
+            if self._may_switch(anchors):
                 self._listener.set_identity(*identity)
-                self._identity = identity
+                self._identity, self._anchors = identity, anchors
                 log.info("serving the certificate in %s", self._files.certificate)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, x509.InvalidVersion) as error:
             raise OperatorError(
                 f"cannot use --tls-cert-file and --tls-private-key-file ({describe(error)}): "
                 "give a PEM certificate and its unencrypted key"
             ) from error
 
-    def _may_switch(self) -> bool:
+    def _offer_authorities(self) -> list[x509.Certificate]:
+        """Returns those in the file, which may change before the certificate does, or after."""
+        if not self._files.ca:
+            return []
+        authorities = issuing.read_bundle(read_ca_file(self._files.ca, "--tls-ca-file"))
+        self._publisher.offer(list(dict.fromkeys([*authorities, *self._anchors])))
+        return authorities
+
+    def _may_switch(self, anchors: list[x509.Certificate]) -> bool:
         """A certificate from a new CA must wait until the aggregator trusts that CA."""
         in_use = self._listener.certificate
         if not self._files.ca or in_use is None or in_use.not_valid_after_utc < datetime.now(UTC):
             return True
+        if not anchors:
+            raise OperatorError(
+                f"no CA in --tls-ca-file issued the new certificate in {self._files.certificate}: "
+                "add its CA there, and put any intermediates after the certificate"
+            )
         return (self._publisher.published_for() or timedelta()) >= _SETTLING

@@ -72,6 +72,20 @@ def is_issued_by(certificate: x509.Certificate, authority: x509.Certificate) -> 
     return True
 
 
+def anchors(
+    chain: Sequence[x509.Certificate], authorities: Sequence[x509.Certificate]
+) -> list[x509.Certificate]:
+    """The authorities that the chain's first certificate leads to, directly or through the rest."""
+    reached = list(chain[:1])
+    for certificate in reached:  # It grows as issuers are found.
+        reached += [
+            each
+            for each in (*chain, *authorities)
+            if each not in reached and is_issued_by(certificate, each)
+        ]
+    return [each for each in authorities if each in reached]
+
+
 def dns_names(certificate: x509.Certificate) -> list[str]:
     try:
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
