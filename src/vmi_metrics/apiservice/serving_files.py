@@ -26,13 +26,17 @@ class CertificateFiles:
 
 
 def read_ca_file(path: Path, flag: str) -> bytes:
+    return issuing.to_pem(_read_authorities(path, flag))
+
+
+def _read_authorities(path: Path, flag: str) -> list[x509.Certificate]:
     try:
         bundle = issuing.read_bundle(path.read_bytes())
     except OSError as error:
         raise OperatorError(f"cannot read {flag}: {describe(error)}") from error
     if not bundle:
         raise OperatorError(f"{flag} {path} holds no certificate: give a PEM file")
-    return issuing.to_pem(bundle)
+    return bundle
 
 
 class ServingFiles:
@@ -79,7 +83,7 @@ class ServingFiles:
         """Returns those in the file, which may change before the certificate does, or after."""
         if not self._files.ca:
             return []
-        authorities = issuing.read_bundle(read_ca_file(self._files.ca, "--tls-ca-file"))
+        authorities = _read_authorities(self._files.ca, "--tls-ca-file")
         self._publisher.offer(list(dict.fromkeys([*authorities, *self._anchors])))
         return authorities
 
