@@ -10,6 +10,7 @@ from aiohttp import web
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
+from tests.waiting import until
 from vmi_metrics.adapter.sandbox import pki
 from vmi_metrics.apiservice import api_services, ca_publisher, serving_files
 from vmi_metrics.apiservice.troubles import OperatorError
@@ -21,12 +22,6 @@ SETTLING = timedelta(milliseconds=20)
 NAMES = ("first", "second")
 OLD, NEW = pki.Authority("old"), pki.Authority("new")
 OLD_PAIR, NEW_PAIR = OLD.server("adapter"), NEW.server("adapter")
-
-
-async def until(holds):
-    async with asyncio.timeout(30):
-        while not holds():  # noqa: ASYNC110 - the publisher sends no event.
-            await asyncio.sleep(0.005)
 
 
 class Replica:

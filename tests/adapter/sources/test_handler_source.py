@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.adapter.world import stats
+from tests.waiting import until
 from vmi_metrics.adapter.core import records
 from vmi_metrics.adapter.core.windows import Timing
 from vmi_metrics.adapter.sandbox import pki
@@ -53,11 +54,6 @@ async def scraping(world, handlers, ca_pem=AUTHORITY.pem):
         await until(lambda: health.sources)
         yield source, {node: health.sources[SourceType.HANDLER, node] for node in handlers}
         running.cancel()
-
-
-async def until(holds):
-    while not holds():  # noqa: ASYNC110 - the caller holds the deadline.
-        await asyncio.sleep(0.02)
 
 
 async def test_a_ten_second_scrape_is_dated_by_its_request_and_delays_no_other_node(
