@@ -6,7 +6,7 @@ import pytest
 
 from vmi_metrics.apiservice import bodies
 
-PIECE_BYTES = 120 * 1024
+PIECE_BYTES = bodies._PIECE_BYTES
 PAGE = gzip.compress(b"a" * 2 * PIECE_BYTES)
 
 
