@@ -126,7 +126,8 @@ class _Node:
 
 def _scatters_a_family(page):
     """The format forbids it, and in a long page the lines in between may then be skipped."""
-    names = (line.partition(b"{")[0] for line in page.split(b"\n"))
+    series_lines = (line for line in page.split(b"\n") if line and not line.startswith(b"#"))
+    names = (line.partition(b"{")[0] for line in series_lines)
     runs = [name for name, _lines in itertools.groupby(names)]
     return len(page) > 2048 and len(runs) > len(set(runs))
 
